@@ -1,0 +1,86 @@
+"""Array types, and the one door through which users' arrays come in."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from mmasim.errors import OperandError
+
+Array = NDArray[Any]
+
+
+def as_array(value: object, name: str) -> Array:
+    """Return a NumPy array in native byte order, from an array, a PyTorch tensor or nested numbers."""
+    if any(kind.__module__ == "torch" for kind in type(value).__mro__):
+        return _from_torch(value, name)
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise OperandError(f"{name} is not an array: {error}") from None
+    if array.dtype.kind not in "biufc" and array.dtype.type.__module__ != "ml_dtypes":
+        raise OperandError(f"{name} must hold numbers of at most 64 bits, not {array.dtype}")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_torch(tensor: Any, name: str) -> Array:
+    import torch  # type: ignore[import-not-found, unused-ignore]
+
+    type_name = str(tensor.dtype).removeprefix("torch.")
+    try:
+        if not hasattr(ml_dtypes, type_name):
+            return np.asarray(tensor.numpy(force=True))
+        same_width = {1: torch.uint8, 2: torch.int16}[tensor.element_size()]
+        bits: Array = tensor.detach().view(same_width).numpy(force=True)
+        return np.asarray(bits.view(getattr(ml_dtypes, type_name)))
+    except (TypeError, RuntimeError) as error:
+        raise OperandError(f"{name}: this {tensor.dtype} tensor has no NumPy form: {error}") from None
+
+
+def unsigned(bits: int) -> np.dtype[Any]:
+    """The narrowest unsigned type that holds this many bits."""
+    return np.min_scalar_type((1 << bits) - 1)
+
+
+def raw_bits(value: object, name: str, width: int) -> Array:
+    """Read integers as words of `width` bits. A negative word is taken as two's complement."""
+    array = as_array(value, name)
+    if array.dtype.kind not in "biu":
+        raise OperandError(f"{name} must be integers holding raw bits, not {array.dtype}; see formats.to_bits")
+    if array.dtype.itemsize * 8 > width:
+        wide = (array < -(1 << width - 1)) | (array >= 1 << width)
+        if wide.any():
+            raise OperandError(f"{first(name, wide)} = {int(array[wide][0]):#x} does not fit in {width} bits")
+    words = array.astype(unsigned(width), copy=False)
+    return words & (1 << width) - 1 if width % 8 else words
+
+
+def first(name: str, mask: Array) -> str:
+    """Name the first element where `mask` is set, as in 'A[3, 5]'."""
+    index = np.unravel_index(np.argmax(mask), np.shape(mask))
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def leading(array: Array, core: tuple[int | None, ...], name: str) -> tuple[int, ...]:
+    """The batch dimensions of an array whose last ones must be `core`; None there is any size."""
+    split = array.ndim - len(core)
+    if split < 0 or any(wanted not in (None, size) for wanted, size in zip(core, array.shape[split:])):
+        wanted = ", ".join(["...", *("any" if size is None else str(size) for size in core)])
+        raise OperandError(f"{name} has shape {list(array.shape)}; expected [{wanted}]")
+    return array.shape[:split]
+
+
+def broadcast_batch(shapes: dict[str, tuple[int, ...]]) -> tuple[int, ...]:
+    """The common shape of the named operands' leading dimensions."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listed = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items() if shape)
+        raise OperandError(f"the operands' leading dimensions do not broadcast: {listed}") from None
+
+
+def flatten_batch(array: Array, batch: tuple[int, ...], core: int) -> Array:
+    """Broadcast all but the last `core` dimensions to `batch`, and merge them into one."""
+    shape = array.shape[array.ndim - core :]
+    return np.broadcast_to(array, batch + shape).reshape(int(np.prod(batch)), *shape)

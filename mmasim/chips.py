@@ -1,0 +1,67 @@
+"""The GPUs, their targets and their other names."""
+
+import re
+from dataclasses import dataclass
+
+from mmasim.errors import InstructionError, either
+
+
+@dataclass(frozen=True)
+class Chip:
+    """One compute capability."""
+
+    target: str
+    generation: str
+    ptx_version: str  # the oldest PTX that has every modelled instruction, so that old drivers work
+    smem_bytes: int  # the most shared memory that one block can have
+    products: tuple[str, ...]
+
+    @property
+    def sm(self) -> int:
+        """The compute capability as a number: 90 for 9.0."""
+        return int(self.target.removeprefix("sm_").removesuffix("a"))
+
+
+def _geforce(series: int) -> tuple[str, ...]:
+    return tuple(f"RTX {series}{tier}0" for tier in (9, 8, 7, 6, 5))
+
+
+CHIPS = (
+    Chip("sm_70", "Volta", "6.4", 96 << 10, ("V100", "GV100", "Titan V")),
+    Chip("sm_75", "Turing", "8.1", 64 << 10, ("T4", "Titan RTX", *_geforce(20)[1:4])),
+    Chip("sm_80", "Ampere", "8.5", 163 << 10, ("A100", "A30", "A800")),
+    Chip("sm_86", "Ampere", "8.5", 99 << 10, (*_geforce(30), "A2", "A10", "A10G", "A16", "A40", "A6000")),
+    Chip("sm_89", "Ada", "8.7", 99 << 10, (*_geforce(40), "L4", "L20", "L40", "L40S", "Lovelace")),
+    Chip("sm_90a", "Hopper", "8.7", 227 << 10, ("H100", "H200", "H20", "H800", "GH200")),
+    Chip("sm_100a", "Blackwell", "8.8", 227 << 10, ("B200", "B100", "GB200")),
+    Chip("sm_103a", "Blackwell", "8.8", 227 << 10, ("B300", "GB300")),
+    Chip("sm_110a", "Blackwell", "9.0", 227 << 10, ("Thor",)),
+    Chip("sm_120a", "Blackwell", "8.8", 99 << 10, (*_geforce(50), "RTX PRO 6000")),
+    Chip("sm_121a", "Blackwell", "8.8", 99 << 10, ("GB10", "DGX Spark")),
+)
+
+
+def _words(text: str) -> str:
+    return " " + " ".join(re.findall(r"[a-z]+|\d+", text.lower())) + " "
+
+
+def _matching(text: str) -> list[Chip]:
+    if number := re.fullmatch(r"(?:sm|compute)?[ _-]?(\d{1,2})\.?(\d)[af]?", text.strip().lower()):
+        return [chip for chip in CHIPS if chip.sm == int(number[1] + number[2])]
+    # Names are searched for, so that a driver's "NVIDIA H100 80GB HBM3" works.
+    words = _words(text)
+    named = [(len(_words(name)), chip) for chip in CHIPS for name in chip.products if _words(name) in words]
+    longest = max((length for length, _ in named), default=0)
+    by_product = list(dict.fromkeys(chip for length, chip in named if length == longest))
+    return by_product or [chip for chip in CHIPS if _words(chip.generation) in words]
+
+
+def find(arch: str | int | Chip) -> Chip:
+    """Return the chip with this target, compute capability, generation or product name."""
+    if isinstance(arch, Chip):
+        return arch
+    matches = _matching(str(arch))
+    if len(matches) == 1:
+        return matches[0]
+    choices = either(f"{chip.target} ({chip.products[0]})" for chip in matches or CHIPS)
+    raise InstructionError(f"arch {arch!r} is {'ambiguous' if matches else 'unknown'}; choose {choices}")

@@ -1,0 +1,56 @@
+"""What mmasim raises and warns about."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class Error(Exception):
+    """The base of every error that mmasim raises."""
+
+
+class InstructionError(Error, ValueError):
+    """No such instruction or chip, or the chip lacks the instruction."""
+
+
+class OperandError(Error, ValueError):
+    """An operand has the wrong shape, type or value."""
+
+
+class DescriptorError(OperandError):
+    """A descriptor cannot be built, or reads outside its memory."""
+
+
+class NotModelledError(Error):
+    """Neither the manual nor any measurement says what the hardware does."""
+
+
+class FileError(Error):
+    """A fixture, report or input file cannot be read or written."""
+
+
+class NoGpuError(Error):
+    """PyCUDA or a suitable GPU is missing."""
+
+
+class KernelError(Error):
+    """The driver refused a kernel, or the kernel faulted."""
+
+
+class UndefinedBehaviorWarning(UserWarning):
+    """The manual leaves this input undefined; the result is what the hardware was seen to do."""
+
+
+def warn(message: str, category: type[Warning] = UndefinedBehaviorWarning) -> None:
+    """Warn at the caller's line, however deep in the package the cause was found."""
+    package, frame, level = Path(__file__).parent, sys._getframe(), 1
+    while frame.f_back and package in Path(frame.f_code.co_filename).parents:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def either(choices: Iterable[object], word: str = "or") -> str:
+    """Join choices for a message: 'a, b or c'."""
+    *head, last = map(str, choices)
+    return f"{', '.join(head)} {word} {last}" if head else last

@@ -1,0 +1,144 @@
+"""The number formats, as records."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes as ml
+import numpy as np
+
+from mmasim.arrays import unsigned
+from mmasim.errors import OperandError, either
+
+
+@dataclass(frozen=True, repr=False)
+class Format:
+    """A number format. One without exponent bits is an integer."""
+
+    name: str
+    scalar: type  # the NumPy or ml_dtypes type of one element
+    bits: int
+    exponent_bits: int = 0
+    fraction_bits: int = 0
+    signed: bool = True
+    specials: Literal["ieee", "nan", "none"] = "none"  # "nan": all ones is the only NaN, and no infinity
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.scalar)
+
+    @property
+    def bits_dtype(self) -> np.dtype[Any]:
+        return unsigned(self.bits)
+
+    @property
+    def is_float(self) -> bool:
+        return self.exponent_bits > 0
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether this is only a width, as for the data movers."""
+        return self.name not in FORMATS
+
+    @property
+    def ignored_bits(self) -> int:
+        """Low bits of the container that are no part of the number: 13 for tf32."""
+        return self.bits - self.signed - self.exponent_bits - self.fraction_bits if self.is_float else 0
+
+    @property
+    def sign_bit(self) -> int:
+        return self.signed << self.bits - 1
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent_bits - 1) - 1
+
+    @property
+    def has_zero(self) -> bool:
+        """ue8m0, a bare exponent, has neither zero nor subnormals."""
+        return self.fraction_bits > 0 or not self.is_float
+
+    @property
+    def min_exponent(self) -> int:
+        return self.has_zero - self.bias
+
+    @property
+    def max_exponent(self) -> int:
+        return (self.max_code >> self.ignored_bits + self.fraction_bits) - self.bias
+
+    @property
+    def nan_code(self) -> int:
+        """The NaN that NVIDIA hardware generates: positive, with every other bit set."""
+        return (1 << self.exponent_bits + self.fraction_bits) - 1 << self.ignored_bits
+
+    @property
+    def infinity_code(self) -> int:
+        return (1 << self.exponent_bits) - 1 << self.fraction_bits + self.ignored_bits
+
+    @property
+    def max_code(self) -> int:
+        """The code of the largest finite value."""
+        if not self.is_float:
+            return (1 << self.bits - self.signed) - 1
+        if self.specials == "none":
+            return self.nan_code
+        return (self.infinity_code if self.specials == "ieee" else self.nan_code) - (1 << self.ignored_bits)
+
+
+F64 = Format("f64", np.float64, 64, 11, 52, specials="ieee")
+F32 = Format("f32", np.float32, 32, 8, 23, specials="ieee")
+TF32 = Format("tf32", np.float32, 32, 8, 10, specials="ieee")
+F16 = Format("f16", np.float16, 16, 5, 10, specials="ieee")
+BF16 = Format("bf16", ml.bfloat16, 16, 8, 7, specials="ieee")
+E4M3 = Format("e4m3", ml.float8_e4m3fn, 8, 4, 3, specials="nan")
+E5M2 = Format("e5m2", ml.float8_e5m2, 8, 5, 2, specials="ieee")
+E3M2 = Format("e3m2", ml.float6_e3m2fn, 6, 3, 2)
+E2M3 = Format("e2m3", ml.float6_e2m3fn, 6, 2, 3)
+E2M1 = Format("e2m1", ml.float4_e2m1fn, 4, 2, 1)
+UE8M0 = Format("ue8m0", ml.float8_e8m0fnu, 8, 8, 0, signed=False, specials="nan")
+UE4M3 = Format("ue4m3", ml.float8_e4m3fn, 7, 4, 3, signed=False, specials="nan")
+S32 = Format("s32", np.int32, 32)
+S8 = Format("s8", np.int8, 8)
+U8 = Format("u8", np.uint8, 8, signed=False)
+S4 = Format("s4", ml.int4, 4)
+U4 = Format("u4", ml.uint4, 4, signed=False)
+B1 = Format("b1", np.bool_, 1, signed=False)
+# What the data movers carry: bits without a meaning.
+B8 = Format("b8", np.uint8, 8, signed=False)
+B16 = Format("b16", np.uint16, 16, signed=False)
+B32 = Format("b32", np.uint32, 32, signed=False)
+
+FORMATS = {
+    fmt.name: fmt
+    for fmt in (
+        F64,
+        F32,
+        TF32,
+        F16,
+        BF16,
+        E4M3,
+        E5M2,
+        E3M2,
+        E2M3,
+        E2M1,
+        UE8M0,
+        UE4M3,
+        S32,
+        S8,
+        U8,
+        S4,
+        U4,
+        B1,
+    )
+}
+
+
+def get(fmt: str | Format) -> Format:
+    """Return the format with this PTX name."""
+    if isinstance(fmt, Format):
+        return fmt
+    if found := FORMATS.get(str(fmt).strip().lstrip(".").lower()):
+        return found
+    raise OperandError(f"unknown format {fmt!r}; choose {either(FORMATS)}")
