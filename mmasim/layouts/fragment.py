@@ -1,0 +1,132 @@
+"""A fragment: which element of a matrix each thread holds in each slot of its registers."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from mmasim.arrays import Array, leading, raw_bits, unsigned
+from mmasim.errors import OperandError
+from mmasim.formats import Format, to_bits
+from mmasim.formats.packing import Container, join, split
+
+# One digit of a thread or slot number, lowest first: (radix, rows, columns) that a unit of it moves in the matrix.
+# A digit that moves nowhere numbers copies.
+Digit = tuple[int, ...]
+
+
+class Slot(NamedTuple):
+    """Where an element lives. `bits` is the inclusive range of its code in the register."""
+
+    lane: int
+    register: int
+    bits: tuple[int, int]
+
+
+@cache
+def _positions(digits: tuple[Digit, ...], axes: int) -> Array:
+    """[count, axes]: the position of every number written in these digits."""
+    positions = np.zeros((1, axes), np.intp)
+    for radix, *step in digits:
+        positions = (np.arange(radix)[:, None, None] * np.array(step) + positions).reshape(-1, axes)
+    return positions
+
+
+@cache
+def _tables(shape: tuple[int, ...], lanes: tuple[Digit, ...], slots: tuple[Digit, ...]) -> tuple[Array, Array]:
+    """The flat matrix index of every [lane, slot], and the flat slots of every [copy, element]."""
+    positions = _positions(lanes, len(shape))[:, None] + _positions(slots, len(shape))
+    index = np.ravel_multi_index(tuple(np.moveaxis(positions, -1, 0)), shape)
+    holders = np.argsort(index, axis=None, kind="stable").reshape(int(np.prod(shape)), -1).T.copy()
+    return np.asarray(index), holders
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """A map between a matrix of `shape` and registers. Slots count from the low bits of the first register."""
+
+    shape: tuple[int, ...]
+    container: Container
+    lane_digits: tuple[Digit, ...]
+    slot_digits: tuple[Digit, ...]
+    copy: int = 0  # where an element is held several times, the one that the hardware reads
+    single: bool = False  # the operand is one register, and its array has no register axis
+
+    @property
+    def format(self) -> Format:
+        return self.container.format
+
+    @property
+    def index(self) -> Array:
+        """[lanes, slots]: the flat index in the matrix of what each slot holds."""
+        return _tables(self.shape, self.lane_digits, self.slot_digits)[0]
+
+    @property
+    def _holders(self) -> Array:
+        return _tables(self.shape, self.lane_digits, self.slot_digits)[1]
+
+    @property
+    def copies(self) -> int:
+        return len(self._holders)
+
+    @property
+    def used(self) -> Array:
+        """[lanes, slots]: False for the copies that the hardware ignores."""
+        return np.isin(np.arange(self.index.size), self._holders[self.copy]).reshape(self.index.shape)
+
+    @property
+    def register_bits(self) -> int:
+        return max(self.container.bits, 32)
+
+    @property
+    def per_register(self) -> int:
+        return self.register_bits // self.container.bits
+
+    @property
+    def register_shape(self) -> tuple[int, ...]:
+        lanes, slots = self.index.shape
+        return (lanes,) if self.single else (lanes, slots // self.per_register)
+
+    def slot(self, lane: int, slot: int) -> Slot:
+        register, place = divmod(slot, self.per_register)
+        low = place * self.container.bits + self.container.shift
+        return Slot(lane, register, (low, low + self.format.bits - 1))
+
+    def element(self, lane: int, slot: int) -> tuple[int, ...]:
+        """The matrix position that a slot of a lane holds."""
+        return tuple(int(each) for each in np.unravel_index(self.index[lane, slot], self.shape))
+
+    def locate(self, *position: int) -> Slot:
+        """Where the hardware reads or writes the element at this matrix position."""
+        if len(position) != len(self.shape) or not all(0 <= at < size for at, size in zip(position, self.shape)):
+            raise OperandError(f"{list(position)} is not an element of a {' x '.join(map(str, self.shape))} matrix")
+        flat = int(self._holders[self.copy, np.ravel_multi_index(position, self.shape)])
+        return self.slot(*divmod(flat, self.index.shape[1]))
+
+    def fields(self, registers: Array) -> Array:
+        """[cases, lanes, slots]: every container, padding included."""
+        return split(registers[..., None] if self.single else registers, self.container.bits)
+
+    def gather(self, registers: Array) -> Array:
+        """Raw registers [cases, ...] to raw codes [cases, *shape]."""
+        fields = self.fields(registers).reshape(len(registers), self.index.size)
+        return self.container.unwrap(fields.take(self._holders[self.copy], axis=1)).reshape(-1, *self.shape)
+
+    def scatter(self, codes: Array) -> Array:
+        """The inverse of `gather`. Every copy is filled."""
+        fields = self.container.wrap(codes.reshape(-1, self._holders.shape[1])).take(self.index, axis=1)
+        return join(fields, self.container.bits, unsigned(self.register_bits)).reshape(-1, *self.register_shape)
+
+    def pack(self, matrix: object) -> Array:
+        """Return the registers that hold a matrix [..., *shape]."""
+        codes = to_bits(matrix, self.format, "matrix")
+        batch = leading(codes, self.shape, "matrix")
+        return self.scatter(codes).reshape(batch + self.register_shape)
+
+    def unpack(self, registers: object) -> Array:
+        """Return the matrix that registers hold, in its own type."""
+        words = raw_bits(registers, "registers", self.register_bits)
+        batch = leading(words, self.register_shape, "registers")
+        codes = self.gather(words.reshape(-1, *self.register_shape))
+        return codes.view(self.format.dtype).reshape(batch + self.shape)

@@ -1,0 +1,68 @@
+"""The fragments of mma, wgmma and the data movers, from the PTX manual's "Matrix Fragments" sections.
+
+A lane is 4g + t. Digits are explained in `fragment`.
+"""
+
+from mmasim.formats.packing import Container
+from mmasim.formats.table import B16, F16, U4
+from mmasim.layouts.fragment import Digit, Fragment
+
+G_ROWS: Digit = (8, 1, 0)
+G_COLUMNS: Digit = (8, 0, 1)
+
+
+def per_register(container: Container) -> int:
+    return max(32 // container.bits, 1)
+
+
+def _rows(m: int) -> tuple[Digit, Digit]:
+    """The slot digit for rows 8 to 15 of a warp's 16, and the lane digit that numbers a warpgroup's warps."""
+    return (min(m // 8, 2), 8, 0), (max(m // 16, 1), 16, 0)
+
+
+def multiplicand_a(m: int, k: int, container: Container) -> Fragment:
+    """A, or the stored columns of a sparse A."""
+    e, (halves, warps) = per_register(container), _rows(m)
+    return Fragment((m, k), container, ((4, 0, e), G_ROWS, warps), ((e, 0, 1), halves, (k // (4 * e), 0, 4 * e)))
+
+
+def multiplicand_b(k: int, n: int, container: Container) -> Fragment:
+    e = per_register(container)
+    return Fragment((k, n), container, ((4, e, 0), G_COLUMNS), ((e, 1, 0), (k // (4 * e), 4 * e, 0), (n // 8, 0, 8)))
+
+
+def accumulator(m: int, n: int, container: Container) -> Fragment:
+    halves, warps = _rows(m)
+    return Fragment((m, n), container, ((4, 0, 2), G_ROWS, warps), ((2, 0, 1), halves, (n // 8, 0, 8)))
+
+
+def metadata(m: int, groups: int, wide: bool, selector: int) -> Fragment:
+    """The nibbles of a sparse A, one per group of a row. `wide` is for elements of 16 bits or more.
+
+    The lanes of a quad that one instruction does not need hold other copies, among which the selector chooses.
+    """
+    warps, ignored = _rows(m)[1], (16 // groups, 0, 0)
+    if wide:
+        lanes, slots = ((groups // 4, 0, 4), ignored, G_ROWS, warps), ((4, 0, 1), (2, 8, 0))
+        return Fragment((m, groups), Container.of(U4), lanes, slots, selector, single=True)
+    quad = ((2, 8, 0), (groups // 8, 0, 8), ignored)
+    return Fragment((m, groups), Container.of(U4), (*quad, G_ROWS, warps), ((8, 0, 1),), selector, single=True)
+
+
+def quad_pairs(operand: str, layout: str, container: Container) -> Fragment:
+    """f16 m8n8k4, where each pair of quads 16 lanes apart computes its own product: [product, row, column]."""
+    product, down, right = (4, 1, 0, 0), (4, 0, 1, 0), (4, 0, 0, 1)
+    if operand in "ab":
+        shape, high = ((4, 8, 4), (2, 0, 4, 0)) if operand == "a" else ((4, 4, 8), (2, 0, 0, 4))
+        across_lanes, in_lane = (down, right) if layout == "row" else (right, down)
+        return Fragment(shape, container, (across_lanes, product, high), (in_lane,))
+    if container.format is F16:
+        return Fragment((4, 8, 8), container, (down, product, (2, 0, 4, 0)), ((8, 0, 0, 1),))
+    lanes = ((2, 0, 1, 0), (2, 0, 0, 2), product, (2, 0, 4, 0))
+    return Fragment((4, 8, 8), container, lanes, ((2, 0, 0, 1), (2, 0, 2, 0), (2, 0, 0, 4)))
+
+
+def rows_of_eight(count: int, transposed: bool) -> Fragment:
+    """The m8n8 b16 matrices of ldmatrix and stmatrix. Row r is the 16 bytes at the address that lane r gives."""
+    lanes, pair = (((4, 2, 0), G_COLUMNS), (2, 1, 0)) if transposed else (((4, 0, 2), G_ROWS), (2, 0, 1))
+    return Fragment((8 * count, 8), Container.of(B16), lanes, (pair, (count, 8, 0)))

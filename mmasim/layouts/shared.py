@@ -1,0 +1,92 @@
+"""Where a matrix operand lives in shared memory: the canonical layouts and their swizzles.
+
+An operand is a set of lines: rows of K if it is K-major, and rows of M or N if it is MN-major. Lines are cut into
+panels as wide as the swizzle, and a panel keeps its lines in groups. No layout splits an aligned 16-byte chunk.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mmasim.arrays import Array
+from mmasim.errors import DescriptorError, either
+
+CHUNK = 16
+ADDRESS_BITS = 18
+_CHUNK_TYPE = np.dtype((np.void, CHUNK))
+
+
+@dataclass(frozen=True)
+class Swizzle:
+    """Within each `width` bytes, pieces of `atom` bytes trade places according to bits 7 and up of the address."""
+
+    name: str
+    width: int
+    atom: int = CHUNK
+
+    @property
+    def lines(self) -> int:
+        """Lines in a group."""
+        return 128 // self.atom
+
+    @property
+    def period(self) -> int:
+        """Bytes after which the pattern repeats."""
+        return self.lines * self.width
+
+    def apply(self, address: Array, base_offset: Array | int = 0) -> Array:
+        return np.asarray(address ^ ((address >> 7) - base_offset & self.width // self.atom - 1) * self.atom)
+
+
+NO_SWIZZLE = Swizzle("none", CHUNK)
+SWIZZLES = {each.name: each for each in (NO_SWIZZLE, Swizzle("32B", 32), Swizzle("64B", 64), Swizzle("128B", 128))}
+
+
+def find_swizzle(name: str | int | Swizzle | None) -> Swizzle:
+    """Accept "128B", 128, "none", 0 or None."""
+    if isinstance(name, Swizzle):
+        return name
+    text = str(name).strip().upper()
+    for swizzle in SWIZZLES.values():
+        if swizzle.name.upper() in (text, text + "B", text.replace("0", "NONE")):
+            return swizzle
+    raise DescriptorError(f"unknown swizzle {name!r}; choose {either(SWIZZLES)}")
+
+
+def strides_trade_places(swizzle: Swizzle, mn_major: bool) -> bool:
+    """SBO steps between groups of lines and LBO between panels, except where this holds."""
+    return mn_major and swizzle is NO_SWIZZLE
+
+
+def chunk_addresses(
+    swizzle: Swizzle,
+    mn_major: bool,
+    lines: int,
+    line_bytes: int,
+    start: Array | int,
+    lbo: Array | int,
+    sbo: Array | int,
+    base_offset: Array | int = 0,
+) -> Array:
+    """[..., lines, chunks]: the address of each chunk of an operand, for descriptor fields of shape [...]."""
+    start, lbo, sbo, base_offset = (np.asarray(x, np.int32)[..., None, None] for x in (start, lbo, sbo, base_offset))
+    group_stride, panel_stride = (lbo, sbo) if strides_trade_places(swizzle, mn_major) else (sbo, lbo)
+    group, line = np.divmod(np.arange(lines, dtype=np.int32)[:, None], swizzle.lines)
+    panel, byte = np.divmod(np.arange(0, line_bytes, CHUNK, dtype=np.int32), swizzle.width)
+    address = (start + group * group_stride + line * swizzle.width) + (panel * panel_stride + byte)
+    return swizzle.apply(address, base_offset)
+
+
+def _chunks(smem: Array) -> Array:
+    return smem[:, : smem.shape[1] // CHUNK * CHUNK].view(_CHUNK_TYPE)
+
+
+def read(smem: Array, addresses: Array) -> Array:
+    """The bytes [cases, lines, line bytes] at chunk addresses [cases, lines, chunks] of images [cases, bytes]."""
+    return np.ascontiguousarray(_chunks(smem)[np.arange(len(smem))[:, None, None], addresses // CHUNK]).view(np.uint8)
+
+
+def write(smem: Array, addresses: Array, data: Array, cases: Array | None = None) -> None:
+    """The inverse of `read`, in place, for all images or those in `cases`."""
+    chunks = np.ascontiguousarray(data).view(np.uint8).view(_CHUNK_TYPE)
+    _chunks(smem)[(np.arange(len(smem)) if cases is None else cases)[:, None, None], addresses // CHUNK] = chunks
