@@ -1,0 +1,185 @@
+"""What every instruction has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+
+from mmasim.arithmetic.engines import require_subnormals
+from mmasim.arrays import Array
+from mmasim.chips import Chip
+from mmasim.errors import InstructionError, OperandError, either
+from mmasim.formats import Format
+from mmasim.instructions.evidence import Evidence, assess
+from mmasim.instructions.operands import Operand, State, check_operands
+from mmasim.layouts import Fragment
+
+# For each place that A can come from: the suffix of an instruction's name, and the operand that selects it.
+A_SOURCES = {
+    "registers": ("RS", "a"),
+    "smem": ("SS", "desc_a"),
+    "tmem": ("TS", "a_tmem"),
+    "memory": ("MM", "a_mem"),
+}
+_RUN_BYTES = 1 << 20  # a run of cases this large stays in the cache from gather to scatter
+
+
+class NoShapeError(InstructionError, AttributeError):
+    """Also an AttributeError, so that hasattr(op, "m") tells multiplies from the rest."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Instruction(ABC):
+    """One instruction form on one chip. Get one from `mmasim.instruction` or `mmasim.catalog`."""
+
+    ptx: str
+    family: str
+    chip: Chip
+    a_from: str | None = None  # set only where the text allows several sources of A
+    threads: ClassVar[int] = 32
+
+    def __repr__(self) -> str:
+        return f"mmasim.instruction({self.name!r}, arch={self.arch!r})"
+
+    @property
+    def name(self) -> str:
+        """Unique on its chip, and accepted by `mmasim.instruction`."""
+        return f"{self.ptx}:{A_SOURCES[self.a_from][0]}" if self.a_from else self.ptx
+
+    @property
+    def arch(self) -> str:
+        return self.chip.target
+
+    @property
+    def evidence(self) -> Evidence:
+        return assess(self.chip, self.family)
+
+    @property
+    @abstractmethod
+    def types(self) -> tuple[Format, ...]:
+        """The formats of the result and then of the inputs."""
+
+    @property
+    def a_sources(self) -> tuple[str, ...]:
+        """The places that this text can take A from, the usual one first. Empty if there is no choice."""
+        return ()
+
+    def taking_a_from(self, source: str | None) -> Self:
+        """The same instruction with the source of A fixed."""
+        if source is None or source == self.a_from or (source == "registers" and not self.a_sources):
+            return self
+        if self.a_from or source not in self.a_sources:
+            allowed = either((self.a_from,) if self.a_from else self.a_sources or ("registers",))
+            raise InstructionError(f"{self.name} takes A from {allowed}, not from {source}")
+        return replace(self, a_from=source)
+
+    def form_for(self, operands: Collection[str] = ()) -> Self:
+        """This instruction with A from wherever these operand names put it, or else from the usual place."""
+        if self.a_from or not self.a_sources:
+            return self
+        named = [source for source in self.a_sources if A_SOURCES[source][1] in operands]
+        if len(named) > 1:
+            raise OperandError(f"pass only one of {either((A_SOURCES[source][1] for source in named), 'and')}")
+        return self.taking_a_from((named or self.a_sources)[0])
+
+    @cached_property
+    def operands(self) -> Mapping[str, Operand]:
+        """What `execute` takes, by name."""
+        return {operand.name: operand for operand in self.form_for()._describe()[0]}
+
+    @cached_property
+    def result(self) -> Operand:
+        """What `execute` returns."""
+        return self.form_for()._describe()[1]
+
+    @cached_property
+    def _held(self) -> dict[str, Fragment]:
+        in_registers = self.a_from in (None, "memory") and "registers" in self.a_sources
+        form = replace(self, a_from="registers") if in_registers else self
+        return {each.name: each.fragment for each in (*form.operands.values(), form.result) if each.fragment}
+
+    @property
+    def fragment_names(self) -> list[str]:
+        """The operands that hold a matrix in registers."""
+        return list(self._held)
+
+    def fragment(self, operand: str, *, selector: int = 0) -> Fragment:
+        """The register layout of an operand, or of the result. `selector` is for sparse metadata."""
+        held = self._held
+        if (fragment := held.get(operand.lower())) is None:
+            raise OperandError(
+                f"{self.name} has no fragment {operand!r}" + (f"; choose {either(held)}" if held else "")
+            )
+        if operand.lower() != "e":
+            return fragment
+        return replace(fragment, copy=int(self.operands["selector"].convert(selector)))
+
+    def execute(self, **operands: Any) -> Array:
+        """Run the instruction on raw registers and memory. Leading dimensions are a batch, and broadcast."""
+        require_subnormals()
+        return self.dispatch(operands, lambda form, state: form._run(state), _RUN_BYTES)
+
+    def prepare(self, operands: Mapping[str, object]) -> tuple[Self, State]:
+        """The form that these operands call for, and the operands checked and flattened."""
+        given = {name: value for name, value in operands.items() if value is not None}
+        form = self.form_for(given)
+        return form, check_operands(form.operands, given, form.name)
+
+    def dispatch(self, operands: Mapping[str, object], run: Callable[[Self, State], Array], run_bytes: int) -> Array:
+        """Check operands, hand them to `run` a part at a time, and assemble the results."""
+        form, state = self.prepare(operands)
+        shape = form.result_shape(state)
+        result = np.empty((len(state), *shape), form.result.dtype)
+        case_bytes = sum(array[:1].nbytes for array in state.arrays.values()) + result[:1].nbytes
+        for part in state.runs(form.operands, max(run_bytes // max(case_bytes, 1), 1)):
+            result[part.cases] = run(form, part)
+        return result.reshape(state.batch + shape)
+
+    def result_shape(self, state: State) -> tuple[int, ...]:
+        """The shape of one case's result. A memory image comes back at the size that it went in."""
+        if self.result.kind == "memory":
+            return state[self.result.name].shape[1:]
+        return tuple(size or 0 for size in self.result.shape)
+
+    @abstractmethod
+    def _describe(self) -> tuple[list[Operand], Operand]:
+        """The inputs and the result."""
+
+    @abstractmethod
+    def _run(self, state: State) -> Array:
+        """Check, gather, compute and scatter."""
+
+    def _no_shape(self) -> NoReturn:
+        raise NoShapeError(f"{self.name} is not a multiply, so it has no shape or matrix call; use execute")
+
+    @property
+    def m(self) -> int:
+        self._no_shape()
+
+    @property
+    def n(self) -> int:
+        self._no_shape()
+
+    @property
+    def k(self) -> int:
+        """The logical K, also when A is sparse."""
+        self._no_shape()
+
+    def __call__(
+        self,
+        A: object,
+        B: object,
+        C: object = None,
+        *,
+        keep: object = None,
+        sf_a: object = None,
+        sf_b: object = None,
+    ) -> Array:
+        """Multiply matrices [..., M, K] and [..., K, N], add [..., M, N], and return D in its own type.
+
+        A sparse A has its logical size; `keep` may mark the stored positions. `sf_a` and `sf_b` are block scales.
+        """
+        self._no_shape()

@@ -1,0 +1,51 @@
+"""How we know what an instruction does on a chip."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mmasim.arithmetic import Product
+from mmasim.chips import Chip
+
+Level = Literal["captured", "published", "derived"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`captured`: this project's fixtures from the chip. `published`: others' measurements, named in `source`.
+    `derived`: the manual, papers or source code only."""
+
+    arithmetic: Level
+    placement: Level
+    source: str
+
+    def __str__(self) -> str:
+        return f"arithmetic {self.arithmetic}, placement {self.placement} ({self.source})"
+
+
+CAPTURED_CHIPS = ("sm_90a",)
+KHATTAK = "F. A. Khattak and M. Mikaitis, north-numerical-computing/MATLAB-tensor-core"
+DERIVED = Evidence("derived", "derived", "PTX manual and CUTLASS; arithmetic from MMA-Sim, arXiv:2511.10909")
+
+_ONE_STEP = ("k8 f16.f16.f16", "k8 f32.f16.f16", "k8 f32.bf16.bf16", "k4 f32.tf32.tf32")
+_FP8 = tuple(f"k32 {d}.{ab}.{ab}" for d in ("f16", "f32") for ab in ("e4m3", "e5m2"))
+# The dense mma forms, as K and types of D, A and B, whose arithmetic reproduces a published set of dot products.
+PUBLISHED = {
+    "sm_70": ("k4 f16.f16.f16", "k4 f32.f16.f16"),
+    "sm_80": _ONE_STEP,
+    "sm_86": _ONE_STEP,
+    "sm_89": (*_ONE_STEP, *_FP8),
+    "sm_100a": ("k16 f16.f16.f16", "k16 f32.f16.f16", "k16 f32.bf16.bf16", "k4 f32.tf32.tf32", *_FP8),
+}
+
+
+def _is_published(chip: Chip, p: Product) -> bool:
+    same_unit = (p.m == 8) == (chip.sm == 70)  # later chips run m8n8k4 on other hardware
+    return same_unit and p.c is p.d and f"k{p.k} {p.d}.{p.a}.{p.b}" in PUBLISHED.get(chip.target, ())
+
+
+def assess(chip: Chip, family: str, product: Product | None = None) -> Evidence:
+    if chip.target in CAPTURED_CHIPS:
+        return Evidence("captured", "captured", "this project's fixtures")
+    if product and family == "mma" and _is_published(chip, product):
+        return Evidence("published", "derived", KHATTAK)
+    return DERIVED

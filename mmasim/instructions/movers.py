@@ -1,0 +1,91 @@
+"""ldmatrix, stmatrix and movmatrix."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from mmasim.arrays import Array
+from mmasim.chips import Chip
+from mmasim.errors import OperandError
+from mmasim.formats import Format
+from mmasim.formats.packing import split
+from mmasim.formats.table import B16
+from mmasim.instructions.base import Instruction
+from mmasim.instructions.mma import spell
+from mmasim.instructions.operands import SMEM, Operand, State
+from mmasim.layouts import Fragment, registers, shared
+
+FIRST = {"ldmatrix": 75, "stmatrix": 90, "movmatrix": 75}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class RowTransfer(Instruction):
+    """ldmatrix or stmatrix. Row r of `layout` is the 16 bytes at the address that lane r gives."""
+
+    layout: Fragment
+
+    @property
+    def types(self) -> tuple[Format, ...]:
+        return (self.layout.format,)
+
+    @property
+    def rows(self) -> int:
+        return self.layout.shape[0]
+
+    def _describe(self) -> tuple[list[Operand], Operand]:
+        held = Operand.holding("r", "the matrices", self.layout)
+        place = [
+            SMEM,
+            Operand("addr", "registers", f"row addresses, in the first {self.rows} lanes", shape=(32,)),
+        ]
+        return (place, held) if self.family == "ldmatrix" else ([held, *place], SMEM)
+
+    def _addresses(self, state: State) -> Array:
+        """[cases, rows, 1]."""
+        size = state["smem"].shape[1]
+        addresses = state["addr"][:, : 32 if self.chip.sm <= 75 else self.rows].astype(np.int64)  # Turing reads all
+        faults = {
+            f"is not a multiple of {shared.CHUNK}": addresses % shared.CHUNK > 0,
+            f"starts a row that ends outside the {size} bytes of smem": addresses + shared.CHUNK > size,
+        }
+        if self.family == "stmatrix":
+            repeats = np.tril(addresses[:, :, None] == addresses[:, None], -1).any(axis=2)
+            faults["repeats an earlier lane's, and the order of the stores is not known"] = repeats
+        for problem, lanes in faults.items():
+            if lanes.any():
+                case, lane = np.argwhere(lanes)[0]
+                raise OperandError(f"the address {addresses[case, lane]} of lane {lane}{state.where(case)} {problem}")
+        return addresses[:, : self.rows, None]
+
+    def _run(self, state: State) -> Array:
+        addresses = self._addresses(state)
+        if self.family == "ldmatrix":
+            return self.layout.scatter(split(shared.read(state["smem"], addresses), self.layout.container.bits))
+        image = state["smem"].copy()
+        shared.write(image, addresses, self.layout.gather(state["r"]))
+        return image
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Movmatrix(Instruction):
+    @property
+    def types(self) -> tuple[Format, ...]:
+        return (B16,)
+
+    def _describe(self) -> tuple[list[Operand], Operand]:
+        matrix = registers.rows_of_eight(1, transposed=False)
+        return [Operand.holding("a", "the matrix", matrix)], Operand.holding("d", "its transpose", matrix)
+
+    def _run(self, state: State) -> Array:
+        return self.fragment("d").scatter(self.fragment("a").gather(state["a"]).swapaxes(1, 2))
+
+
+def forms(chip: Chip) -> Iterator[Instruction]:
+    for family, count, transposed in product(("ldmatrix", "stmatrix"), (1, 2, 4), (False, True)):
+        if chip.sm >= FIRST[family]:
+            ptx = spell(family, "sync.aligned.m8n8", f"x{count}", transposed and "trans", "shared.b16")
+            yield RowTransfer(ptx=ptx, family=family, chip=chip, layout=registers.rows_of_eight(count, transposed))
+    if chip.sm >= FIRST["movmatrix"]:
+        yield Movmatrix(ptx="movmatrix.sync.aligned.m8n8.trans.b16", family="movmatrix", chip=chip)

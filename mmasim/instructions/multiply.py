@@ -1,0 +1,214 @@
+"""What the multiplies share: the matrix call, and the steps of gather, compute and scatter."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mmasim import arithmetic
+from mmasim.arithmetic import Product, Rule, Terms
+from mmasim.arithmetic.engines import choose, require_subnormals
+from mmasim.arrays import Array, broadcast_batch, flatten_batch, leading, raw_bits
+from mmasim.errors import NotModelledError, OperandError, either
+from mmasim.formats import Format, to_bits
+from mmasim.formats.packing import Container
+from mmasim.formats.table import TF32
+from mmasim.instructions.base import Instruction
+from mmasim.instructions.evidence import CAPTURED_CHIPS, Evidence, assess
+from mmasim.instructions.operands import Operand, State
+from mmasim.layouts import registers, sparsity
+
+_RUN_PRODUCTS = 1 << 22
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Multiply(Instruction):
+    """D = A x B + C. A family says where the operands live; the arithmetic depends only on `product` and the chip."""
+
+    product: Product
+
+    @property
+    def m(self) -> int:
+        return self.product.m
+
+    @property
+    def n(self) -> int:
+        return self.product.n
+
+    @property
+    def k(self) -> int:
+        return self.product.k
+
+    @property
+    def types(self) -> tuple[Format, ...]:
+        return self.product.d, self.product.a, self.product.b, self.product.c
+
+    @property
+    def evidence(self) -> Evidence:
+        return assess(self.chip, self.family, self.product)
+
+    @cached_property
+    def arithmetic(self) -> Rule:
+        return arithmetic.select(self.chip, self.family.split(".")[0], self.product)
+
+    @property
+    def products_per_execution(self) -> int:
+        return 1
+
+    def container(self, fmt: Format) -> Container:
+        """How an element of A or B sits in a register."""
+        return Container.of(fmt)
+
+    # Where the operands live.
+
+    @abstractmethod
+    def gather(self, state: State) -> Terms:
+        """Read the matrices out of checked operands."""
+
+    @abstractmethod
+    def arrange(self, terms: Terms, **options: Any) -> dict[str, Array]:
+        """The inverse of `gather`: operands for `execute`, with one leading axis."""
+
+    def scatter(self, d: Array, state: State) -> Array:
+        """Put the codes of D where the instruction leaves them."""
+        return self.fragment("d").scatter(d)
+
+    def collect(self, result: Array) -> Array:
+        """The inverse of `scatter`, for operands that `arrange` made."""
+        return self.fragment("d").gather(result).reshape(-1, self.m, self.n)
+
+    def _run(self, state: State) -> Array:
+        return self.scatter(self._multiply(self.gather(state), state.batch), state)
+
+    def _multiply(self, part: Terms, batch: tuple[int, ...]) -> Array:
+        """Compute a part of a batch with the engine that suits the whole."""
+        products = math.prod(batch) * self.m * self.n * self.product.stored_k
+        return arithmetic.multiply(self.arithmetic, part, choose(self.arithmetic, products))
+
+    # Sparsity.
+
+    @property
+    def pattern(self) -> sparsity.Pattern:
+        return sparsity.pattern_for(self.container(self.product.a).bits)
+
+    @property
+    def defined_nibbles(self) -> tuple[int, ...]:
+        """The metadata that the manual allows here."""
+        return self.pattern.nibbles + (sparsity.DESCENDING if self.product.a is not TF32 else ())
+
+    def _metadata_operands(self) -> list[Operand]:
+        """The metadata register and its selector, as mma.sp and wgmma.sp take them."""
+        if not self.product.sparse:
+            return []
+        fragment = registers.metadata(self.m, self.k // self.pattern.group, self.product.a.bits >= 16, 0)
+        return [
+            Operand.holding("e", f"{self.pattern.name} metadata", fragment),
+            Operand.immediate("selector", "which lanes of each quad supply the metadata", *range(fragment.copies)),
+        ]
+
+    def _select_rows(self, terms: Terms, nibbles: Array, state: State) -> Terms:
+        """Apply metadata [cases, M, groups]."""
+        undefined = (sum(1 << nibble for nibble in self.defined_nibbles) >> nibbles.astype(np.int32) & 1) == 0
+        if undefined.any():
+            case, row, group = np.argwhere(undefined)[0]
+            problem = (
+                f"metadata nibble {nibbles[case, row, group]:#x} of row {row}, group {group}{state.where(case)} is "
+                f"undefined; {self.family} allows {either(f'{each:#x}' for each in sorted(self.defined_nibbles))}"
+            )
+            if self.arch not in CAPTURED_CHIPS:
+                raise NotModelledError(f"{problem}, and nobody has measured what {self.arch} does with the others")
+            state.warn("metadata", problem)
+            if self.product.a is TF32:
+                b, rows = sparsity.tf32_halves(terms.b, nibbles)
+                return replace(terms, b=b, rows=rows)
+        return replace(terms, rows=self.pattern.columns(nibbles))
+
+    def _read_metadata(self, terms: Terms, state: State) -> Terms:
+        if not self.product.sparse:
+            return terms
+        return self._select_rows(
+            terms, self.fragment("e", selector=state.immediates["selector"]).gather(state["e"]), state
+        )
+
+    def _arrange_metadata(self, terms: Terms) -> dict[str, Array]:
+        return {} if terms.rows is None else {"e": self.fragment("e").scatter(self.pattern.encode(terms.rows))}
+
+    # Matrices.
+
+    def terms(
+        self,
+        A: object,
+        B: object,
+        C: object = None,
+        *,
+        keep: object = None,
+        sf_a: object = None,
+        sf_b: object = None,
+    ) -> tuple[Terms, tuple[int, ...]]:
+        """Check the arguments of the matrix call, and return them as raw codes with the shape of their batch."""
+        p = self.product
+        if keep is not None and not p.sparse:
+            raise OperandError(f"keep is for sparse instructions, and {self.name} is dense")
+        if (sf_a is None, sf_b is None) != (p.scale is None,) * 2:
+            raise OperandError(f"{self.name} {'needs sf_a and sf_b' if p.scale else 'takes no block scales'}")
+        wanted = {"A": (A, p.a, (p.m, p.k)), "B": (B, p.b, (p.k, p.n))}
+        wanted["C"] = (np.zeros((p.m, p.n), p.c.dtype) if C is None else C, p.c, (p.m, p.n))
+        if p.scale:
+            wanted |= {"sf_a": (sf_a, p.scale, (p.m, p.scales)), "sf_b": (sf_b, p.scale, (p.scales, p.n))}
+        codes = {name: to_bits(value, fmt, name) for name, (value, fmt, _) in wanted.items()}
+        batch = broadcast_batch({name: leading(codes[name], shape, name) for name, (*_, shape) in wanted.items()})
+        if p.sparse:
+            mask = None if keep is None else sparsity.keep_mask(keep, codes["A"].shape)
+            codes["rows"] = self.pattern.stored_columns(codes["A"], p.a, mask)
+            codes["A"] = np.take_along_axis(codes["A"], codes["rows"], -1)
+        return Terms(**{name.lower(): flatten_batch(array, batch, 2) for name, array in codes.items()}), batch
+
+    def __call__(
+        self,
+        A: object,
+        B: object,
+        C: object = None,
+        *,
+        keep: object = None,
+        sf_a: object = None,
+        sf_b: object = None,
+    ) -> Array:
+        require_subnormals()
+        terms, batch = self.terms(A, B, C, keep=keep, sf_a=sf_a, sf_b=sf_b)
+        d = np.empty(terms.c.shape, self.product.d.bits_dtype)
+        step = max(_RUN_PRODUCTS // (self.m * self.n * self.product.stored_k), 1)
+        for start in range(0, len(d), step):
+            d[start : start + step] = self._multiply(terms[start : start + step], batch)
+        return d.view(self.product.d.dtype).reshape(*batch, self.m, self.n)
+
+    def to_operands(
+        self,
+        A: object,
+        B: object,
+        C: object = None,
+        *,
+        keep: object = None,
+        sf_a: object = None,
+        sf_b: object = None,
+        **options: Any,
+    ) -> dict[str, Array]:
+        """Put the arguments of the matrix call into registers and memory, ready for `execute`."""
+        terms, batch = self.terms(A, B, C, keep=keep, sf_a=sf_a, sf_b=sf_b)
+        repeated = terms[np.repeat(np.arange(len(terms.c)), self.products_per_execution)]
+        arranged = self.form_for().arrange(repeated, **options)
+        return {name: array.reshape(batch + array.shape[1:]) for name, array in arranged.items()}
+
+    def to_matrix(self, result: object) -> Array:
+        """D in its own type, from what `execute` returns for the operands of `to_operands`."""
+        words = raw_bits(result, "result", self.result.bits)
+        batch = leading(words, self.result.shape, "result")
+        d = self.form_for().collect(flatten_batch(words, batch, len(self.result.shape)))
+        return d[:: self.products_per_execution].view(self.product.d.dtype).reshape(*batch, self.m, self.n)
+
+
+def refuse_options(options: dict[str, Any], owner: str) -> None:
+    if options:
+        raise OperandError(f"{owner} has no option {either(options)}")

@@ -1,0 +1,173 @@
+"""wgmma, dense and sparse: four warps, with B and maybe A read from shared memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mmasim.arithmetic import Product, Terms
+from mmasim.arrays import Array, broadcast_batch, flatten_batch, leading
+from mmasim.chips import Chip
+from mmasim.descriptors import WGMMA
+from mmasim.descriptors.tiles import Extent, Tile, is_mn_major
+from mmasim.errors import OperandError
+from mmasim.formats import Format, to_bits
+from mmasim.formats.packing import Container
+from mmasim.formats.table import B1, BF16, F16, F32, S32, TF32
+from mmasim.instructions.described import Placed, read_operand, tile_descriptors
+from mmasim.instructions.mma import FP8, INT8, spell, variants
+from mmasim.instructions.multiply import Multiply, refuse_options
+from mmasim.instructions.operands import SMEM, Operand, State
+from mmasim.layouts import registers
+from mmasim.layouts.shared import find_swizzle
+
+TARGET = "sm_90a"
+ROW_BITS = 256  # of the stored part of a row of A
+FLOAT_N = range(8, 257, 8)
+INTEGER_N = (8, 16, 24, *range(32, 257, 16))
+# Types of A and B (any pair), and types of D.
+TYPES: tuple[tuple[tuple[Format, ...], tuple[Format, ...]], ...] = (
+    ((F16,), (F16, F32)),
+    ((BF16,), (F32,)),
+    ((TF32,), (F32,)),
+    (FP8, (F16, F32)),
+    (INT8, (S32,)),
+    ((B1,), (S32,)),
+)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Wgmma(Multiply):
+    threads: ClassVar[int] = 128
+
+    @property
+    def a_sources(self) -> tuple[str, ...]:
+        return "smem", "registers"
+
+    @property
+    def in_smem(self) -> str:
+        """The operands that descriptors describe."""
+        return "b" if self.a_from == "registers" else "ab"
+
+    @property
+    def can_transpose(self) -> bool:
+        return self.product.a.bits == 16
+
+    def extent(self, operand: str, mn_major: bool) -> Extent:
+        """What one descriptor of "a" or "b" reads."""
+        p = self.product
+        if mn_major and not self.can_transpose:
+            raise OperandError(f"wgmma reads {p.a} only K-major; f16 and bf16 can be MN-major too")
+        fmt, rows, k = (p.a, p.m, p.stored_k) if operand == "a" else (p.b, p.n, p.k)
+        return Extent(Container.of(fmt), rows, k, mn_major)
+
+    def _describe(self) -> tuple[list[Operand], Operand]:
+        p = self.product
+        d = registers.accumulator(p.m, p.n, Container.of(p.d))
+        inputs = [Operand(f"desc_{x}", "descriptor", f"the descriptor of {x.upper()}", bits=64) for x in self.in_smem]
+        if self.a_from == "registers":
+            a = registers.multiplicand_a(p.m, p.stored_k, Container.of(p.a))
+            inputs.insert(0, Operand.holding("a", "the stored half of A" if p.sparse else "A", a))
+        inputs += [
+            SMEM,
+            Operand.holding("c", "D before the instruction", d, default=0),
+            *self._metadata_operands(),
+        ]
+        inputs.append(Operand("scale_d", "scalar", "0 ignores c", default=1, choices=(1, 0)))
+        if p.a.is_float:
+            inputs += [Operand.immediate(f"scale_{x}", f"-1 negates {x.upper()}", 1, -1) for x in "ab"]
+        if self.can_transpose:
+            inputs += [Operand.immediate(f"trans_{x}", f"1 if {x.upper()} is MN-major", 0, 1) for x in self.in_smem]
+        return inputs, Operand.holding("d", "D", d)
+
+    def prepare(self, operands: Any) -> tuple["Wgmma", State]:
+        # Code that serves every form passes neutral values for immediates that this one lacks.
+        neutral = {"scale_a": 1, "scale_b": 1, "trans_a": 0, "trans_b": 0}
+        form = self.form_for([name for name, value in operands.items() if value is not None])
+        idle = {x for x in neutral.keys() & operands.keys() - form.operands.keys() if np.all(operands[x] == neutral[x])}
+        return super().prepare({name: value for name, value in operands.items() if name not in idle})
+
+    def _read(self, operand: str, state: State) -> Array:
+        if operand not in self.in_smem:
+            return self.fragment(operand).gather(state[operand])
+        words = state[f"desc_{operand}"]
+        if (stray := np.flatnonzero(words & WGMMA.reserved)).size:
+            word = int(words[stray[0]])
+            problem = f"desc_{operand} = {word:#018x}{state.where(stray[0])}: {WGMMA.validate(word)[0]}"
+            state.warn(operand, f"{problem}; Hopper ignores such bits")
+        extent = self.extent(operand, bool(state.immediates.get(f"trans_{operand}")))
+        return read_operand(operand, WGMMA, extent, state["smem"], state)
+
+    def gather(self, state: State) -> Terms:
+        c = self.fragment("c").gather(state["c"])
+        c[state["scale_d"] == 0] = 0
+        terms = self._read_metadata(Terms(self._read("a", state), self._read("b", state).swapaxes(1, 2), c), state)
+        # Negation comes last: it shows when undefined tf32 metadata moves the half that holds B's sign.
+        negated = (x for x in "ab" if state.immediates.get(f"scale_{x}") == -1)
+        return replace(terms, **{x: getattr(terms, x) ^ getattr(self.product, x).sign_bit for x in negated})
+
+    def arrange(
+        self,
+        terms: Terms,
+        *,
+        swizzle: str | int | None = "128B",
+        major_a: str = "K",
+        major_b: str = "K",
+        **options: Any,
+    ) -> dict[str, Array]:
+        refuse_options(options, self.name)
+        cases, image = len(terms.c), np.zeros((1, 0), np.uint8)
+        operands = {"c": self.fragment("c").scatter(terms.c)} | self._arrange_metadata(terms)
+        for x, major, codes in (("a", major_a, terms.a), ("b", major_b, terms.b.swapaxes(1, 2))):
+            if x not in self.in_smem:
+                operands[x] = self.fragment(x).scatter(codes)
+                continue
+            tile = Tile(self.extent(x, is_mn_major(major)), find_swizzle(swizzle), image.shape[1])
+            image = tile.write(image, codes)
+            operands[f"desc_{x}"] = np.full(cases, tile.descriptor(WGMMA, tile.extent), np.uint64)
+            if tile.extent.mn_major:
+                operands[f"trans_{x}"] = np.ones(cases, np.int32)
+        return operands | {"smem": image}
+
+    def place(
+        self,
+        operand: str,
+        matrix: object,
+        *,
+        swizzle: str | int | None = "128B",
+        major: str = "K",
+        address: int = 0,
+        smem: object = None,
+    ) -> Placed:
+        """Lay a tile of "a" [..., M, K] or "b" [..., K, N] into shared memory, and return its descriptors.
+
+        The tile may span several instructions each way. A sparse A is given compressed. `smem` is an image to
+        start from; the one returned is a copy, grown as needed.
+        """
+        if (operand := str(operand).lower()) not in ("a", "b"):
+            raise OperandError(f"place takes the operand 'a' or 'b', not {operand!r}")
+        read = self.extent(operand, is_mn_major(major))
+        codes = to_bits(matrix, read.container.format, operand.upper())
+        image = np.zeros(0, np.uint8) if smem is None else SMEM.convert(smem)
+        batch = broadcast_batch(
+            {operand: leading(codes, (None, None), operand), "smem": leading(image, (None,), "smem")}
+        )
+        codes = flatten_batch(codes if operand == "a" else codes.swapaxes(-1, -2), batch, 2)
+        tile = Tile(replace(read, rows=codes.shape[1], k=codes.shape[2]), find_swizzle(swizzle), address)
+        descriptors = tile_descriptors(tile, WGMMA, read)
+        image = tile.write(flatten_batch(image, batch, 1), codes)
+        return Placed(image.reshape(*batch, image.shape[1]), descriptors)
+
+
+def forms(chip: Chip) -> Iterator[Wgmma]:
+    for sparse, (inputs, accumulators) in product((False, True), TYPES if chip.target == TARGET else ()):
+        for d, a, b, n in product(accumulators, inputs, inputs, FLOAT_N if inputs[0].is_float else INTEGER_N):
+            for p in variants(Product(64, n, ROW_BITS // a.bits << sparse, a, b, d, d, sparse), chip):
+                if a is B1 and (sparse or p.bit_op == "xor"):
+                    continue
+                modifier = "satfinite" if p.satfinite else p.bit_op and "and.popc"
+                ptx = spell("wgmma.mma_async", sparse and "sp", "sync.aligned", p.shape, d, a, b, modifier)
+                for source in ("smem", "registers"):
+                    yield Wgmma(ptx=ptx, family=spell("wgmma", sparse and "sp"), chip=chip, product=p, a_from=source)
