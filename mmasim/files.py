@@ -1,0 +1,106 @@
+"""Reading and writing files: array files within size limits, and writes that are all or nothing."""
+
+import math
+import os
+import secrets
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from mmasim.arrays import Array
+from mmasim.errors import Error, FileError
+
+PathLike = str | os.PathLike[str]
+MOST_BYTES = 1 << 31  # of the arrays in one file, uncompressed
+_MOST_ARRAYS = 64
+_DAMAGE = (
+    ValueError,
+    TypeError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+@contextmanager
+def reading(path: PathLike, expected: str) -> Iterator[None]:
+    """Turn the many ways in which a file fails to be `expected` into one error."""
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
+    except _DAMAGE as error:
+        raise FileError(f"{path} is not {expected}: {error}") from None
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[BinaryIO]:
+    """Write beside `path`, and replace it only once everything is on disk."""
+    target = Path(os.path.realpath(path))
+    partial = target.parent / f".mmasim-{secrets.token_hex(6)}.part"
+    try:
+        if target.exists() and not target.is_file():
+            raise FileError(f"cannot write {path}: it is not a regular file")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("xb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _read_array(stream: IO[bytes], size: int) -> Array:
+    """Read one .npy stream of `size` bytes, believing its header only that far."""
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded")
+    if dtype.kind == "V":
+        raise ValueError("NumPy does not keep ml_dtypes types; save the values as float32, or the raw bits")
+    if math.prod(shape) * dtype.itemsize > size:
+        raise ValueError(f"it declares an array of shape {list(shape)} in {size} bytes")
+    stream.seek(0)
+    return np.asarray(npy.read_array(stream, allow_pickle=False))
+
+
+def require_size(size: int, what: object) -> None:
+    if size > MOST_BYTES:
+        raise FileError(f"{what} would take {size / 2**30:.1f} GiB; the limit is {MOST_BYTES >> 30} GiB")
+
+
+def read_npy(path: PathLike) -> Array:
+    with reading(path, "a usable .npy file"), Path(path).open("rb") as stream:
+        size = Path(path).stat().st_size
+        require_size(size, path)
+        return _read_array(stream, size)
+
+
+def read_npz(path: PathLike) -> dict[str, Array]:
+    with reading(path, "a usable .npz file"), zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        if len(members) > _MOST_ARRAYS:
+            raise ValueError(f"it holds {len(members)} arrays, and the limit is {_MOST_ARRAYS}")
+        require_size(sum(member.file_size for member in members), path)
+        arrays = {}
+        for member in members:
+            with archive.open(member) as stream:
+                arrays[member.filename.removesuffix(".npy")] = _read_array(stream, member.file_size)
+                stream.read()  # the checksum is tested only at the end
+        return arrays

@@ -1,0 +1,7 @@
+"""Golden fixtures: seeded inputs, the file format, and comparison."""
+
+from mmasim.golden.comparison import Comparison, Mismatch, compare
+from mmasim.golden.fixture import Fixture, Origin, generate
+from mmasim.golden.storage import load, save
+
+__all__ = ["Comparison", "Fixture", "Mismatch", "Origin", "compare", "generate", "load", "save"]

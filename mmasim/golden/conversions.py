@@ -1,0 +1,69 @@
+"""Inputs for cvt: random ones, and a sweep of every place where the result can change."""
+
+import numpy as np
+
+from mmasim.arrays import Array
+from mmasim.formats import Format
+from mmasim.formats.packing import Container, join
+from mmasim.formats.table import F32
+from mmasim.golden.distributions import encode, special_codes
+from mmasim.golden.randomness import Random
+from mmasim.instructions.cvt import Cvt
+
+NAMES = ("normal", "ties", "subnormal", "overflow", "special", "random_bits")
+NEIGHBOURS = 4  # f32 codes swept on each side of a boundary
+
+
+def _operands(op: Cvt, codes: Array) -> dict[str, Array]:
+    """From source codes [cases, count]."""
+    container = Container.of(op.source)
+    words = join(codes, container.bits, op.operands["a"].dtype)
+    return {name: words[:, i].copy() for i, name in enumerate(op.source_names)}
+
+
+def _boundaries(target: Format, steps: Array) -> Array:
+    """The values that are these many half-steps above zero in `target`, continuing past its largest."""
+    field, fraction = np.divmod(steps, 2 << target.fraction_bits)
+    normal = (field > 0) | (not target.has_zero)
+    exponent = np.maximum(field - target.bias, target.min_exponent)
+    return np.asarray(np.ldexp(normal + fraction / (2 << target.fraction_bits), exponent))
+
+
+def _last_step(target: Format) -> int:
+    return 2 * (target.max_code >> target.ignored_bits) + 2
+
+
+def draw(op: Cvt, random: Random, names: Array) -> dict[str, Array]:
+    shape, source, last = (len(names), op.count), op.source, _last_step(op.target)
+
+    def near(low: int, high: int) -> Array:
+        codes = encode(_boundaries(op.target, random.between(low, high, shape)), source).astype(np.int64)
+        magnitudes = np.clip(codes + random.between(-1, 1, shape), 0, source.nan_code).astype(source.bits_dtype)
+        return np.asarray(magnitudes | random.bits(source.bits, shape) & source.sign_bit)
+
+    options = (
+        encode(random.normal(shape), source),
+        near(0, last),
+        near(0, 4 << op.target.fraction_bits),
+        near(last - 4, last + 1),
+        special_codes(random, source, shape),
+        random.bits(source.bits, shape),
+    )
+    return _operands(op, np.select([(names == name)[:, None] for name in NAMES], options, source.bits_dtype.type(0)))
+
+
+def sweep(op: Cvt) -> dict[str, Array]:
+    """Every code of a narrow source. For f32: the codes around every result and every tie, and every top half.
+
+    Each code takes each position of a packed form.
+    """
+    if op.source is F32:
+        centres = encode(_boundaries(op.target, np.arange(_last_step(op.target) + 2)), F32).astype(np.int64)
+        centres = np.concatenate([centres, np.arange(1 << 15) << 16, [F32.nan_code]])
+        magnitudes = np.clip(centres[:, None] + np.arange(-NEIGHBOURS, NEIGHBOURS + 1), 0, F32.nan_code).ravel()
+        codes = np.concatenate([magnitudes, magnitudes | F32.sign_bit]).astype(np.uint32)
+    else:
+        codes = np.arange(1 << op.source.bits).astype(op.source.bits_dtype)
+    if len(codes) ** op.count <= 1 << 16:
+        return _operands(op, np.stack(np.meshgrid(*[codes] * op.count), axis=-1).reshape(-1, op.count))
+    return _operands(op, np.stack([np.roll(codes, i * len(codes) // 7) for i in range(op.count)], axis=-1))

@@ -1,0 +1,7 @@
+"""The real GPU: single executions, and campaigns against the model. Needs the `gpu` extra."""
+
+from mmasim.hardware.campaign import verify
+from mmasim.hardware.device import execute
+from mmasim.hardware.report import Outcome, Report, Run
+
+__all__ = ["Outcome", "Report", "Run", "execute", "verify"]

@@ -1,0 +1,158 @@
+"""A GPU, through PyCUDA. It moves raw words and knows no layouts, so it can prove the model's wrong."""
+
+import subprocess
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, cached_property, lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from mmasim import chips, ptx
+from mmasim.arrays import Array
+from mmasim.errors import InstructionError, KernelError, NoGpuError, OperandError
+from mmasim.golden import Origin
+from mmasim.instructions import Instruction
+from mmasim.instructions.operands import State
+from mmasim.layouts.shared import CHUNK
+from mmasim.ptx.frame import ENTRY
+
+POISON = 0xA5  # results start as this, so that one never written cannot pass
+_LAUNCH_BYTES = 1 << 27
+_CONTEXT_BYTES = 1 << 30  # what a process needs of the GPU's memory, with room to spare
+
+
+class Backend(Protocol):
+    """What a campaign needs of a GPU. Tests put simulated ones in its place."""
+
+    @property
+    def arch(self) -> str: ...
+    @property
+    def origin(self) -> Origin: ...
+    @property
+    def most_processes(self) -> int: ...
+    def execute(self, op: Instruction, /, **operands: Any) -> Array: ...
+
+
+def _driver() -> Any:
+    try:
+        import pycuda.driver as cuda
+    except ModuleNotFoundError:
+        raise NoGpuError("PyCUDA is not installed; install mmasim's gpu extra, as in: pip install '.[gpu]'") from None
+    except ImportError as error:
+        raise NoGpuError(f"PyCUDA cannot load ({error}); run this on a machine with an NVIDIA driver") from None
+    try:
+        cuda.init()
+    except cuda.Error as error:
+        raise NoGpuError(f"no usable GPU ({error}); run this on a machine where nvidia-smi lists one") from None
+    return cuda
+
+
+class Device:
+    """One GPU, in the context that PyTorch and CuPy also use. After a kernel faults, CUDA needs a new process."""
+
+    def __init__(self, index: int = 0) -> None:
+        self._cuda = cuda = _driver()
+        if not 0 <= index < (count := cuda.Device.count()):
+            raise NoGpuError(f"there is no GPU {index}; this machine has {count}, numbered from 0")
+        self._device = cuda.Device(index)
+        try:
+            self.chip = chips.find("sm_{}{}".format(*self._device.compute_capability()))
+            self._context = self._device.retain_primary_context()
+        except (InstructionError, cuda.Error) as error:
+            raise NoGpuError(f"cannot use the {self._device.name()}: {error}") from None
+        self._function = lru_cache(maxsize=64)(self._load)
+
+    @property
+    def arch(self) -> str:
+        return self.chip.target
+
+    @cached_property
+    def origin(self) -> Origin:
+        query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        try:
+            driver = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.split()[0]
+        except (OSError, subprocess.SubprocessError, IndexError):
+            driver = "unknown"
+        major, minor = divmod(self._cuda.get_driver_version() // 10, 100)
+        return Origin("gpu", self._device.name(), driver, f"PTX compiler of CUDA {major}.{minor}")
+
+    @property
+    def most_processes(self) -> int:
+        with self._current():
+            return max(int(self._cuda.mem_get_info()[0]) // _CONTEXT_BYTES, 1)
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        try:
+            self._context.push()
+            try:
+                yield
+            finally:
+                self._context.pop()
+        except self._cuda.Error as error:
+            # After a fault, freeing each buffer and module fails too, and says so at length.
+            warnings.filterwarnings("ignore", "PyCUDA WARNING: a clean-up operation failed")
+            raise KernelError(" ".join(str(error).split())) from None
+
+    def _load(self, text: str) -> Any:
+        return self._cuda.module_from_buffer(text.encode()).get_function(ENTRY)
+
+    def launch(
+        self,
+        text: str,
+        inputs: Sequence[Array],
+        result: Array,
+        *,
+        blocks: int,
+        threads: int,
+        smem_bytes: int = 0,
+    ) -> None:
+        """Run a PTX kernel whose parameters are pointers to `inputs` and to `result`, and then `smem_bytes`."""
+        cuda = self._cuda
+        with self._current(), ExitStack() as stack:
+            function = self._function(text)
+            function.set_attribute(cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, smem_bytes)
+            buffers = [cuda.mem_alloc(max(array.nbytes, 1)) for array in (*inputs, result)]
+            for buffer in buffers:
+                stack.callback(buffer.free)
+            for buffer, array in zip(buffers, inputs):
+                cuda.memcpy_htod(buffer, np.ascontiguousarray(array))
+            cuda.memset_d8(buffers[-1], POISON, result.nbytes)
+            function(*buffers, np.uint32(smem_bytes), block=(threads, 1, 1), grid=(blocks, 1), shared=smem_bytes)
+            cuda.memcpy_dtoh(result, buffers[-1])
+
+    def _run(self, op: Instruction, state: State) -> Array:
+        arrays, shape, size = dict(state.arrays), op.result_shape(state), 0
+        if "smem" in arrays:
+            given = arrays["smem"].shape[-1]
+            if given > self.chip.smem_bytes:
+                raise OperandError(
+                    f"smem has {given} bytes, and a block on {self.arch} can have {self.chip.smem_bytes}"
+                )
+            size = given + -given % CHUNK
+            arrays["smem"] = np.pad(arrays["smem"], ((0, 0), (0, size - given))) if size > given else arrays["smem"]
+        writes_image = op.result.name == "smem"
+        result = np.empty((len(state), *((size,) if writes_image else shape)), op.result.dtype)
+        kernel = ptx.kernel(op, state.immediates)
+        inputs = [arrays[name] for name in kernel.inputs]
+        self.launch(kernel.text, inputs, result, blocks=len(state), threads=kernel.threads, smem_bytes=size)
+        return result[:, : shape[0]] if writes_image else result
+
+    def execute(self, op: Instruction, /, **operands: Any) -> Array:
+        """`op.execute(**operands)`, on this GPU."""
+        if op.arch != self.arch:
+            raise NoGpuError(f"this needs an {op.arch} GPU, and the {self._device.name()} is {self.arch}")
+        return op.dispatch(operands, self._run, _LAUNCH_BYTES)
+
+
+open_device = cache(Device)
+
+
+def execute(op: Instruction, /, *, device: int = 0, **operands: Any) -> Array:
+    """Run an instruction on the real GPU, with the operands and the result of `op.execute`.
+
+    Addresses are not checked: what lies outside `smem` is undefined, and reading it may fault.
+    """
+    return open_device(device).execute(op, **operands)

@@ -1,0 +1,102 @@
+"""What a campaign found, as a JSON file that merges with others. docs/verifying.md specifies it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from mmasim import files, records
+from mmasim.files import PathLike
+from mmasim.golden import Mismatch, Origin
+
+FORMAT, VERSION = "mmasim-report", 1
+Status = Literal["passed", "mismatch", "fault", "hang", "skipped"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one instruction form."""
+
+    name: str
+    family: str
+    status: Status
+    cases: int = 0
+    outputs: int = 0
+    mismatches: int = 0
+    first: tuple[Mismatch, ...] = ()
+    detail: str = ""
+    fixtures: tuple[str, ...] = ()  # files written for it
+
+
+@dataclass(frozen=True)
+class Run:
+    """One campaign, or one shard of it, on one GPU."""
+
+    origin: Origin
+    arch: str
+    pattern: str | None
+    seed: int
+    cases: int | None
+    shard: int  # from 1 to `shards`
+    shards: int
+    selected: int  # forms in this shard; an interrupted run has fewer outcomes
+    started: str
+    seconds: float
+    outcomes: tuple[Outcome, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    runs: tuple[Run, ...]
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [outcome for run in self.runs for outcome in run.outcomes]
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.status not in ("passed", "skipped")]
+
+    @property
+    def gaps(self) -> list[str]:
+        """What the runs set out to cover and did not."""
+        return list(self._gaps())
+
+    def _gaps(self) -> Iterator[str]:
+        seen = defaultdict(set)
+        for run in self.runs:
+            seen[run.arch, run.pattern, run.seed, run.cases, run.shards].add(run.shard)
+            if len(run.outcomes) < run.selected:
+                yield f"shard {run.shard}/{run.shards} stopped after {len(run.outcomes)} of {run.selected} forms"
+        for (arch, _, seed, _, shards), present in seen.items():
+            if len(present) < shards:
+                listed = ", ".join(map(str, sorted(present)))
+                yield f"{arch} with seed {seed} has {shards} shards; the reports hold only {listed}"
+
+    def by_family(self) -> dict[str, Counter[str]]:
+        """Counts of forms, of each status, and of outputs and mismatches."""
+        totals: dict[str, Counter[str]] = defaultdict(Counter)
+        for each in self.outcomes:
+            totals[each.family].update(
+                {"forms": 1, each.status: 1, "outputs": each.outputs, "mismatches": each.mismatches}
+            )
+        return dict(totals)
+
+    def to_json(self) -> str:
+        return records.dumps(self, FORMAT, VERSION)
+
+    def save(self, path: PathLike) -> None:
+        with files.writing(path) as stream:
+            stream.write(self.to_json().encode())
+
+    @classmethod
+    def load(cls, *paths: PathLike) -> "Report":
+        """Read reports and merge them. A run that several of them hold counts once."""
+        runs: list[Run] = []
+        for path in paths:
+            with files.reading(path, f"a valid {FORMAT}"):
+                files.require_size(Path(path).stat().st_size, path)
+                text = Path(path).read_text(encoding="utf-8-sig")
+            runs += [run for run in records.loads(text, cls, FORMAT, VERSION, path).runs if run not in runs]
+        return cls(tuple(runs))

@@ -1,0 +1,16 @@
+"""The text of a GPU kernel for any instruction."""
+
+from collections.abc import Mapping
+
+from mmasim.instructions import Instruction
+from mmasim.ptx.bodies import body
+from mmasim.ptx.frame import Kernel, frame
+
+__all__ = ["Kernel", "kernel"]
+
+
+def kernel(op: Instruction, immediates: Mapping[str, int] | None = None) -> Kernel:
+    """A kernel that runs `op` once per block. Immediates that are not given take their defaults."""
+    form = op.form_for()
+    defaults = {name: each.choices[0] for name, each in form.operands.items() if each.kind == "immediate"}
+    return frame(form, body(form, defaults | dict(immediates or {})))

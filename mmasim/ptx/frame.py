@@ -1,0 +1,132 @@
+"""The part of a kernel that is the same for every instruction: one block per case, moving raw words in and out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from mmasim.instructions import Instruction, Operand
+
+ENTRY = "run"
+IMAGE_ALIGNMENT = 1024  # the longest swizzle period, so that moving an image changes no swizzle
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Its parameters are a pointer for each of `inputs`, one for the result, and the size of the image."""
+
+    text: str
+    threads: int
+    inputs: tuple[str, ...]
+
+
+def _count(operand: Operand) -> int:
+    """Registers per thread."""
+    return (operand.shape[1] or 0) if len(operand.shape) == 2 else 1
+
+
+def _names(operand: Operand) -> list[str]:
+    return [f"%{operand.name}_{i}" for i in range(_count(operand))]
+
+
+def vector(operand: Operand) -> str:
+    """An operand's registers, in braces."""
+    return "{" + ", ".join(_names(operand)) + "}"
+
+
+def register(operand: Operand) -> str:
+    return _names(operand)[0]
+
+
+def pointer(operand: Operand) -> str:
+    """The global address of this thread's, or this case's, part of an operand."""
+    return f"%{operand.name}_at"
+
+
+def _locate(operand: Operand, parameter: str) -> list[str]:
+    words = (operand.shape[0] or 0) * _count(operand) if operand.kind == "matrix" else _count(operand)
+    size = "%image_bytes" if operand.kind == "memory" else words * operand.bits // 8
+    at = pointer(operand)
+    return [
+        f"ld.param.u64 {at}, [{parameter}];",
+        f"cvta.to.global.u64 {at}, {at};",
+        f"mad.wide.u32 {at}, {'%global_thread' if operand.kind == 'registers' else '%case'}, {size}, {at};",
+    ]
+
+
+def _copy_image(operand: Operand, threads: int, inward: bool) -> list[str]:
+    label, data = "copy_in" if inward else "copy_out", "{%t0, %t1, %t2, %t3}"
+    spaces = [("global", "%far"), ("shared", "%near")]
+    (source, source_at), (target, target_at) = spaces if inward else spaces[::-1]
+    return [
+        "shl.b32 %offset, %thread, 4;",
+        f"{label}:",
+        "setp.lt.u32 %more, %offset, %image_bytes;",
+        f"mad.wide.u32 %far, %offset, 1, {pointer(operand)};",
+        "add.u32 %near, %image, %offset;",
+        f"@%more ld.{source}.v4.b32 {data}, [{source_at}];",
+        f"@%more st.{target}.v4.b32 [{target_at}], {data};",
+        f"add.u32 %offset, %offset, {16 * threads};",
+        f"@%more bra {label};",
+    ]
+
+
+def _load(operand: Operand, threads: int) -> list[str]:
+    if operand.kind == "memory":
+        return _copy_image(operand, threads, inward=True)
+    names = [] if operand.kind == "matrix" else _names(operand)
+    return [
+        f"ld.global.b{operand.bits} {name}, [{pointer(operand)}+{i * operand.bits // 8}];"
+        for i, name in enumerate(names)
+    ]
+
+
+def _store(operand: Operand, threads: int) -> list[str]:
+    if operand.kind == "memory":
+        return ["bar.sync 0;", *_copy_image(operand, threads, inward=False)]
+    names = [] if operand.kind == "matrix" else _names(operand)
+    return [
+        f"st.global.b{operand.bits} [{pointer(operand)}+{i * operand.bits // 8}], {name};"
+        for i, name in enumerate(names)
+    ]
+
+
+def _declarations(operands: Iterable[Operand]) -> list[str]:
+    lines = [
+        ".reg .b32 %case, %thread, %global_thread, %image, %image_bytes, %offset, %near, %t<4>;",
+        ".reg .b64 %far;",
+        ".reg .pred %more;",
+    ]
+    for operand in {operand.name: operand for operand in operands}.values():
+        lines.append(f".reg .b64 {pointer(operand)};")
+        if operand.kind not in ("memory", "matrix"):
+            lines.append(f".reg .b{operand.bits} %{operand.name}_<{_count(operand)}>;")
+    return lines
+
+
+def frame(op: Instruction, body: list[str]) -> Kernel:
+    """Wrap `body`, which finds its operands in their registers and the image at %image."""
+    inputs = [operand for operand in op.operands.values() if operand.kind != "immediate"]
+    parameters = [f".param .u64 in_{operand.name}" for operand in inputs] + [
+        ".param .u64 out",
+        ".param .u32 bytes",
+    ]
+    lines = [
+        *_declarations([*inputs, op.result]),
+        "mov.u32 %case, %ctaid.x;",
+        "mov.u32 %thread, %tid.x;",
+        f"mad.lo.u32 %global_thread, %case, {op.threads}, %thread;",
+        "mov.u32 %image, image;",
+        "ld.param.u32 %image_bytes, [bytes];",
+    ]
+    for operand in inputs:
+        lines += _locate(operand, f"in_{operand.name}") + _load(operand, op.threads)
+    if "smem" in op.operands:
+        # The tensor cores of Hopper and later see shared memory through the async proxy.
+        lines += ["fence.proxy.async;"] * (op.chip.sm >= 90) + ["bar.sync 0;"]
+    lines += [*_locate(op.result, "out"), *body, *_store(op.result, op.threads), "ret;"]
+    header = (
+        f".version {op.chip.ptx_version}\n.target {op.arch}\n.address_size 64\n\n"
+        f".extern .shared .align {IMAGE_ALIGNMENT} .b8 image[];\n\n"
+        f".visible .entry {ENTRY}({', '.join(parameters)})\n.reqntid {op.threads}\n"
+    )
+    text = header + "{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
+    return Kernel(text, op.threads, tuple(operand.name for operand in inputs))

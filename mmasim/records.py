@@ -1,0 +1,47 @@
+"""The JSON in fixtures and reports: a format name, a version, and dataclasses whose field types are checked."""
+
+import dataclasses
+import json
+import types
+import typing
+from typing import Any, Literal, TypeVar
+
+from mmasim.errors import FileError
+from mmasim.files import PathLike, reading
+
+T = TypeVar("T")
+
+
+def dumps(record: Any, name: str, version: int) -> str:
+    return json.dumps({"format": name, "version": version, **dataclasses.asdict(record)}, indent=1)
+
+
+def loads(text: str, kind: type[T], name: str, version: int, path: PathLike) -> T:
+    with reading(path, f"a valid {name}"):
+        data = json.loads(text)
+        if not isinstance(data, dict) or data.get("format") != name:
+            raise ValueError(f'its JSON does not say "format": "{name}"')
+        if _build(data.get("version"), int, "version") > version:
+            raise FileError(
+                f"{path} has format version {data['version']}, and this mmasim reads up to {version}; upgrade it"
+            )
+        return typing.cast(T, _build(data, kind, "the header"))
+
+
+def _build(value: Any, kind: Any, name: str) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return None if value is None else _build(value, arguments[0], name)
+    if dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        hints = typing.get_type_hints(kind)
+        return typing.cast(Any, kind)(**{key: _build(value[key], hints[key], key) for key in hints if key in value})
+    if origin is tuple and isinstance(value, list):
+        return tuple(_build(each, arguments[0], name) for each in value)
+    if origin is dict and isinstance(value, dict):
+        return {_build(key, str, name): _build(each, arguments[1], name) for key, each in value.items()}
+    if origin is Literal and value in arguments:
+        return value
+    # Text is printed as it stands, so it may not hold escapes that a terminal would obey.
+    if type(value) in (kind, int if kind is float else kind) and (kind is not str or value.isprintable()):
+        return value
+    raise ValueError(f"{name} is {repr(value)[:60]}")
