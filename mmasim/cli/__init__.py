@@ -1,0 +1,78 @@
+"""The command line. Each command imports what it needs when it runs, so that the quick ones start quickly."""
+
+import os
+import pkgutil
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+from mmasim import errors
+from mmasim.cli import commands
+from mmasim.cli.common import Status
+from mmasim.version import __version__
+
+app = typer.Typer(
+    name="mmasim",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for _found in pkgutil.iter_modules(commands.__path__):
+    _command = import_module(f"{commands.__name__}.{_found.name}").command
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_found.name)
+    else:
+        app.command(_found.name)(_command)
+
+_UsageError: Any = typer.BadParameter.__base__  # Typer does not export it
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """A bit-accurate simulator and correctness oracle for NVIDIA tensor cores.
+
+    Exit status: 0 fine, 1 a mismatch or an invalid descriptor, 2 bad input or nothing matched, 3 no usable GPU.
+    """
+    if version or context.invoked_subcommand is None:
+        print(f"mmasim {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def _fail(message: str, status: Status) -> int:
+    print(f"mmasim: {' '.join(message.split())}", file=sys.stderr)
+    return status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: print(f"mmasim: warning: {message}", file=sys.stderr)
+            status = app(arguments, prog_name="mmasim", standalone_mode=False)
+            sys.stdout.flush()
+            return int(status or Status.FINE)
+    except _UsageError as error:
+        command = error.ctx.command_path if error.ctx else "mmasim"
+        return _fail(f"{error.format_message()} (see {command} --help)", Status.BAD_INPUT)
+    except errors.NoGpuError as error:
+        return _fail(str(error), Status.NO_GPU)
+    except errors.KernelError as error:
+        return _fail(f"the kernel failed: {error}", Status.MISMATCH)
+    except errors.Error as error:
+        return _fail(str(error), Status.BAD_INPUT)
+    except MemoryError:
+        return _fail("out of memory; use fewer cases or smaller inputs", Status.BAD_INPUT)
+    except (KeyboardInterrupt, typer.Abort):
+        return _fail("interrupted", Status.INTERRUPTED)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Status.FINE

@@ -1,0 +1,1 @@
+"""One module for each command, named after it, with a function or a Typer group called `command`."""

@@ -1,0 +1,72 @@
+"""mmasim check"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mmasim.cli.common import DeviceIndex, Json, Status, emit, progress
+from mmasim.errors import Error, KernelError, NoGpuError
+
+
+def command(
+    paths: Annotated[list[Path] | None, typer.Argument(metavar="[FILE_OR_FOLDER]...", help="Fixtures.")] = None,
+    gpu: Annotated[bool, typer.Option("--gpu", help="Compare the fixtures with the GPU, not with the model.")] = False,
+    device: DeviceIndex = 0,
+    as_json: Json = False,
+) -> Status:
+    """Replay fixtures, and compare every bit.
+
+    With no arguments, replay the captures from a real GPU that come with mmasim.
+
+    \b
+    Example: mmasim check fixtures
+    """
+    import sys
+    from dataclasses import asdict
+    from functools import partial
+
+    from mmasim.golden import storage
+    from mmasim.hardware.device import open_device
+    from mmasim.render.text import count
+
+    found = storage.find(*paths or [storage.BUNDLED])
+    real = open_device(device) if gpu else None
+    records: list[dict[str, Any]] = []
+    lines, origins = [], {}
+    for path in progress(found, len(found), "fixtures"):
+        record: dict[str, Any] = {"file": str(path)}
+        records.append(record)
+        try:
+            fixture = storage.load(path)
+            op = fixture.instruction
+            record |= {"instruction": op.name, "arch": op.arch, "origin": asdict(fixture.origin)}
+            comparison = fixture.check(partial(real.execute, op) if real else None)
+        except NoGpuError as error:
+            record |= {"status": "skipped", "detail": str(error)}
+            lines.append(f"skipped  {path}: {error}")
+        except KernelError as error:
+            raise KernelError(f"{path}: {error}") from None
+        except Error as error:
+            record |= {"status": "unreadable", "detail": str(error)}
+            print(f"mmasim: {error if str(path) in str(error) else f'{path}: {error}'}", file=sys.stderr)
+        else:
+            record |= {"status": "equal" if comparison.equal else "differs", **asdict(comparison)}
+            origins[str(fixture.origin)] = True
+            lines.append(f"ok       {op.arch}  {op.name}" if comparison.equal else f"DIFFERS  {path}: {comparison}")
+    statuses = [record["status"] for record in records]
+    if set(statuses) == {"skipped"}:
+        raise NoGpuError(f"no fixture is for this GPU; {records[0]['file']}: {records[0]['detail']}")
+    if origins:
+        outputs = sum(record.get("outputs", 0) for record in records)
+        lines.append(
+            f"{statuses.count('equal')} of {count(len(records), 'fixture')} bit-exact ({outputs:,} outputs)\n"
+            f"expected: {'; '.join(origins)}\ngot:      {real.origin if real else 'the model'}"
+        )
+    if lines or as_json:
+        emit(
+            as_json,
+            {"against": asdict(real.origin) if real else "model", "fixtures": records},
+            "\n".join(lines),
+        )
+    return Status.MISMATCH if "differs" in statuses else Status.BAD_INPUT if "unreadable" in statuses else Status.FINE

@@ -1,0 +1,60 @@
+"""mmasim verify"""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mmasim.cli.commands.report import conclude
+from mmasim.cli.common import DeviceIndex, Json, Pattern, Seed, Status, progress
+from mmasim.errors import OperandError
+
+DEFAULT_FOLDER = Path("mmasim-verify")
+
+
+def command(
+    pattern: Pattern = None,
+    seed: Seed = 0,
+    cases: Annotated[
+        int | None, typer.Option(metavar="N", help="Executions of each form; by default, a million outputs.")
+    ] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Keep a small capture of every form here.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Where to write the report.")] = None,
+    device: DeviceIndex = 0,
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Do the I-th of N parts; I may count from 0 or 1.")] = "1/1",
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Processes; by default, one for each core.")] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="After this long, a kernel counts as hung.")] = 120,
+    as_json: Json = False,
+) -> Status:
+    """Run instructions on the GPU, and compare every output with the model.
+
+    Mismatches and the JSON report go to the --save folder, or else to ./mmasim-verify.
+
+    \b
+    Example: mmasim verify '^mma\\.sync' --save captures
+    """
+    from functools import partial
+
+    from mmasim.hardware import campaign
+    from mmasim.hardware.device import Device
+    from mmasim.hardware.trial import Plan
+
+    if not (parts := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard)):
+        raise OperandError(f"--shard takes I/N, such as 2/8, not {shard!r}")
+    folder = save or DEFAULT_FOLDER
+    plan = Plan(seed, cases, folder, save_captures=save is not None)
+    work = campaign.Campaign(partial(Device, device), plan, pattern, (int(parts[1]), int(parts[2])), workers, timeout)
+    path = report or folder / ("report.json" if work.shard[1] == 1 else "report-{}-of-{}.json".format(*work.shard))
+    work.report.save(path)  # an unwritable place should fail now, and not after the work
+    try:
+        for outcome in progress(work, len(work.ops), "forms"):
+            if outcome.status not in ("passed", "skipped"):
+                print(f"{outcome.status}: {outcome.name}", file=sys.stderr)
+    finally:
+        done = work.report
+        done.save(path)
+    return conclude(done, path, as_json)

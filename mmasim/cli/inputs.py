@@ -1,0 +1,81 @@
+"""Arrays named on the command line."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from mmasim import files, formats
+from mmasim.arrays import Array, raw_bits
+from mmasim.descriptors.words import parse_word, parse_words
+from mmasim.errors import FileError, OperandError
+from mmasim.formats import Format
+
+_MOST_TEXT = 1 << 20
+
+
+def _named(argument: str) -> Iterator[tuple[str, Array]]:
+    name, equals, value = argument.partition("=")
+    if not equals or not name.isidentifier():
+        name, value = Path(argument).stem, argument
+    if value.lower().endswith(".npz"):
+        yield from files.read_npz(value).items()
+    elif value.lower().endswith(".npy"):
+        yield name, files.read_npy(Path(value).expanduser())
+    elif equals and "." not in value:
+        word = np.array(parse_word(value, 64), np.uint64)
+        yield name, word.view(np.int64) if value.strip().startswith("-") else word
+    else:
+        raise FileError(f"{argument!r} is not an input; give FILE.npz, NAME=FILE.npy or NAME=INTEGER")
+
+
+def read_named(arguments: list[str]) -> dict[str, Array]:
+    """Arrays by lower-case name, from FILE.npz, NAME.npy, NAME=FILE.npy and NAME=INTEGER."""
+    arrays: dict[str, Array] = {}
+    for name, array in (pair for argument in arguments for pair in _named(argument)):
+        if name.lower() in arrays:
+            raise OperandError(f"{name} is given twice")
+        arrays[name.lower()] = array
+    return arrays
+
+
+def numbers(array: Array, fmt: Format, name: str, bits: bool) -> Array:
+    """A matrix as the library takes it, from values or from raw bits."""
+    if bits:
+        if array.dtype.kind == "f":
+            raise OperandError(f"{name} is {array.dtype}, but --bits takes integers that hold raw bits")
+        return formats.from_bits(array, fmt)
+    if fmt.is_float and array.dtype.kind == "u":
+        raise OperandError(
+            f"{name} is {array.dtype}, which looks like raw bits; pass --bits if so, or save it as floats"
+        )
+    return array
+
+
+def storable(values: Array) -> Array:
+    """The same numbers in a type that NumPy can reload."""
+    if values.dtype.type.__module__ == "numpy":
+        return values
+    with np.errstate(invalid="ignore"):
+        return values.astype(np.int8 if "int" in values.dtype.name else np.float32)
+
+
+def save_npy(array: Array, path: Path) -> None:
+    with files.writing(path) as stream:
+        np.save(stream, array)
+
+
+def read_words(source: str, count: int) -> Array:
+    """`count` 32-bit words, from a .npy file, a text file, or the argument itself."""
+    if source.lower().endswith(".npy"):
+        words = raw_bits(files.read_npy(source), "words", 32).ravel()
+    elif os.path.exists(source) or re.fullmatch(r"\S*\.\w+", source):  # noqa: PTH110, as Path raises on long names
+        with files.reading(source, "UTF-8 text"), Path(source).open(encoding="utf-8-sig") as stream:
+            words = np.array(parse_words(stream.read(_MOST_TEXT), 32, bare_hex=True), np.uint32)
+    else:
+        words = np.array(parse_words(source, 32, bare_hex=True), np.uint32)
+    if len(words) != count:
+        raise OperandError(f"expected {count} words, one for each lane, ignored lanes included, and found {len(words)}")
+    return words

@@ -1,0 +1,20 @@
+"""What several test modules need."""
+
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+FIXTURES = ROOT / "fixtures"
+
+
+def assemble(kernels, target, folder):
+    """Assemble kernels of one target with a single run of ptxas, and return what it complains of."""
+    header = kernels[0][: kernels[0].index(".visible .entry")]
+    entries = (text[len(header) :].replace(".entry run(", f".entry run{i}(") for i, text in enumerate(kernels))
+    source = folder / "kernels.ptx"
+    source.write_text(header + "".join(entries))
+    done = subprocess.run(
+        ["ptxas", "-O1", "-arch", target, source, "-o", folder / "out"], capture_output=True, text=True
+    )
+    return [line for line in done.stderr.splitlines() if done.returncode and "Advisory" not in line]
