@@ -1,0 +1,105 @@
+"""The compiled kernels equal the reference on every class of input."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import mmasim
+from mmasim import arithmetic
+from mmasim.arithmetic import Terms
+from mmasim.golden import distributions
+from mmasim.golden.randomness import Random
+
+# One form for each adder, block length, result type and expansion.
+FORMS = [
+    ("sm_70", "mma.m8n8k4.row.col.f32.f16.f16.f32"),
+    ("sm_70", "wmma.mma.row.col.m32n8k16.f16.f16"),
+    ("sm_80", "mma.m16n8k16.row.col.f32.bf16.bf16.f32"),
+    ("sm_80", "mma.m16n8k16.row.col.f16.f16.f16.f16"),
+    ("sm_80", "mma.m16n8k8.row.col.f32.tf32.tf32.f32"),
+    ("sm_89", "mma.m16n8k32.row.col.f32.e4m3.e5m2.f32"),
+    ("sm_89", "mma.m16n8k32.row.col.f16.e5m2.e5m2.f16"),
+    ("sm_90", "mma.m16n8k16.row.col.f32.f16.f16.f32"),
+    ("sm_90", "mma.m16n8k16.row.col.f16.f16.f16.f16"),
+    ("sm_90", "mma.m16n8k16.row.col.f32.bf16.bf16.f32"),
+    ("sm_90", "mma.m16n8k8.row.col.f32.tf32.tf32.f32"),
+    ("sm_90", "mma.m16n8k32.row.col.f16.e5m2.e4m3.f16"),
+    ("sm_90", "mma.sp.m16n8k32.row.col.f32.bf16.bf16.f32"),
+    ("sm_90", "wgmma.mma_async.m64n16k16.f32.bf16.bf16"),
+    ("sm_90", "wgmma.mma_async.m64n8k32.f32.e5m2.e4m3"),
+    ("sm_120", "mma.m16n8k32.row.col.f32.e5m2.e5m2.f32"),
+    ("sm_90", "mma.m16n8k32.row.col.satfinite.s32.s8.u8.s32"),
+    ("sm_90", "mma.m8n8k32.row.col.s32.u4.s4.s32"),
+    ("sm_90", "mma.sp.m16n8k64.row.col.satfinite.s32.s4.s4.s32"),
+    ("sm_90", "mma.m8n8k128.row.col.s32.b1.b1.s32.xor.popc"),
+    ("sm_90", "mma.m8n8k128.row.col.s32.b1.b1.s32.and.popc"),
+    *(("sm_90", f"mma.m8n8k4.row.col.f64.f64.f64.f64.{mode}") for mode in ("rn", "rz", "rm", "rp")),
+]
+every_form = pytest.mark.parametrize(("arch", "text"), FORMS)
+
+
+def assert_engines_agree(op, terms):
+    fast, slow = (arithmetic.multiply(op.arithmetic, terms, engine) for engine in ("numba", "reference"))
+    np.testing.assert_array_equal(fast, slow, strict=True)
+
+
+def rows_for(op, p, random, cases):
+    if p.sparse:
+        return op.pattern.columns(random.choice(op.defined_nibbles, (cases, p.m, p.k // op.pattern.group)))
+
+
+@every_form
+@settings(max_examples=6)
+@given(seed=st.integers(0, 2**32), chained=st.integers(1, 2))
+def test_every_distribution(arch, text, seed, chained):
+    op, random = mmasim.instruction(text, arch=arch), Random(seed)
+    p = replace(op.product, m=min(op.m, 3 if op.product.a.bits == 64 else 12), k=op.k * chained)
+    names = np.array(distributions.names_for(p))
+    assert_engines_agree(op, distributions.draw(random, p, names, rows_for(op, p, random, len(names))))
+
+
+def codes(fmt):
+    """Any code, or one made of a boundary exponent and an awkward significand."""
+    anything = st.integers(0, 2**fmt.bits - 1)
+    if not fmt.is_float:
+        return anything | st.sampled_from([fmt.max_code, fmt.sign_bit])
+    top, low = 2**fmt.exponent_bits - 1, fmt.fraction_bits + fmt.ignored_bits
+    offsets = [0, 1, 2, 12, 13, 24, 25, 35, 36, 70, 71, 110, 111]
+    fields = {0, 1, top - 1, top} | {fmt.bias + sign * offset for offset in offsets for sign in (1, -1)}
+    exponents = st.sampled_from(sorted(field for field in fields if 0 <= field <= top))
+    fractions = st.sampled_from([0, 1 << fmt.ignored_bits, 1 << low - 1, (1 << low) - 1])
+    return anything | st.builds(lambda s, e, f: s * fmt.sign_bit | e << low | f, st.booleans(), exponents, fractions)
+
+
+@every_form
+@settings(max_examples=12)
+@given(data=st.data())
+def test_boundary_codes(arch, text, data):
+    op = mmasim.instruction(text, arch=arch)
+    p = replace(op.product, m=2)
+    shapes = ((p.a, (1, p.m, p.stored_k)), (p.b, (1, p.k, p.n)), (p.c, (1, p.m, p.n)))
+    a, b, c = (data.draw(arrays(fmt.bits_dtype, shape, elements=codes(fmt))) for fmt, shape in shapes)
+    assert_engines_agree(op, Terms(a, b, c, rows_for(op, p, Random(0), 1)))
+
+
+def test_directed_rounding_does_not_outlive_the_kernel():
+    op = mmasim.instruction("mma.m8n8k4.row.col.f64.f64.f64.f64.rp", arch="sm_80")
+    arithmetic.multiply(op.arithmetic, op.terms(np.ones((8, 4)), np.ones((4, 8)))[0], "numba")
+    assert np.float64(1) + np.float64(2.0**-60) == 1
+
+
+def test_bulk_work_uses_the_kernels_and_small_work_does_not(monkeypatch):
+    from mmasim.arithmetic import kernels
+
+    calls, real = [], kernels.fused_sum
+    monkeypatch.setattr(kernels, "fused_sum", lambda *args: calls.append(1) or real(*args))
+    monkeypatch.delenv("MMASIM_ENGINE", raising=False)
+    op = mmasim.instruction("mma.m16n8k16.row.col.f32.f16.f16.f32", arch="sm_90")
+    op.execute(a=np.zeros((32, 4), "u4"), b=np.zeros((32, 2), "u4"))
+    assert not calls
+    op.execute(a=np.zeros((1000, 32, 4), "u4"), b=np.zeros((32, 2), "u4"))
+    assert calls
