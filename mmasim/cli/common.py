@@ -29,7 +29,10 @@ Pattern = Annotated[
     typer.Argument(metavar="[PATTERN]", help="A regular expression for names, or one instruction."),
 ]
 Arch = Annotated[str, typer.Option("--arch", metavar="ARCH", help="The chip: sm_90a, 90, hopper, H100, ...")]
-AFrom = Annotated[str | None, typer.Option("--a-from", metavar="PLACE", help="Where A is: registers or smem.")]
+AFrom = Annotated[str | None, typer.Option("--a-from", metavar="PLACE", help="Where A is: registers, smem or tmem.")]
+Idesc = Annotated[
+    str | None, typer.Option("--idesc", metavar="WORD", help="The instruction descriptor of a tcgen05.mma.")
+]
 Selector = Annotated[int, typer.Option("--selector", metavar="N", help="The sparsity selector.")]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", help="The same seed gives the same inputs.")]
 DeviceIndex = Annotated[int, typer.Option("--device", metavar="N", help="Which GPU.")]

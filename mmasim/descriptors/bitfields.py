@@ -19,6 +19,7 @@ class Problem:
     field: str
     message: str
     severity: Literal["error", "warning"] = "error"
+    unsettled: bool = False  # a warning that the sources do not say what the hardware does, so the model refuses it
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message}"

@@ -71,6 +71,8 @@ def _place(result: Operand, index: tuple[int, ...]) -> dict[str, int]:
             **dict(zip(axes, position)),
         }
     names = {"memory": ("address",), "matrix": ("row", "column")}.get(result.kind, ("element",))
+    if result.name == "tmem":
+        names = ("cta", "lane", "column")[-len(index) :]
     return dict(zip(names, index))
 
 
@@ -87,8 +89,11 @@ def _mismatch(result: Operand, index: tuple[int, ...], expected: Array, actual: 
     return Mismatch(index[0], _place(result, index[1:]), bits[0], bits[1], values[0], values[1], ulps)
 
 
-def compare(op: Instruction, expected: object, actual: object) -> Comparison:
-    """Compare two results of `op.execute`, bit for bit. Cases are numbered in the order of the flattened batch."""
+def compare(op: Instruction, expected: object, actual: object, *, listed: int = _LISTED) -> Comparison:
+    """Compare two results of `op.execute`, bit for bit, and describe the first `listed` differences.
+
+    Cases are numbered in the order of the flattened batch.
+    """
     result = op.result
     both = [result.convert(each) for each in (expected, actual)]
     if both[0].shape != both[1].shape:
@@ -98,6 +103,6 @@ def compare(op: Instruction, expected: object, actual: object) -> Comparison:
     width = result.container.bits if result.container else result.bits
     want, got = (split(each if result.shape else each[:, None], width) for each in flat)
     differs = want != got
-    first = (np.unravel_index(each, want.shape) for each in np.flatnonzero(differs)[:_LISTED])
-    listed = tuple(_mismatch(result, tuple(map(int, index)), want, got) for index in first)
-    return Comparison(want.size, int(np.count_nonzero(differs)), listed)
+    first = (np.unravel_index(each, want.shape) for each in np.flatnonzero(differs)[:listed])
+    described = tuple(_mismatch(result, tuple(map(int, index)), want, got) for index in first)
+    return Comparison(want.size, int(np.count_nonzero(differs)), described)

@@ -76,6 +76,10 @@ class Instruction(ABC):
             raise InstructionError(f"{self.name} takes A from {allowed}, not from {source}")
         return replace(self, a_from=source)
 
+    def bind(self, idesc: int | str) -> "Instruction":
+        """A tcgen05.mma with the shape and types that an instruction descriptor gives it."""
+        raise InstructionError(f"{self.name} takes no instruction descriptor; only tcgen05.mma does")
+
     def form_for(self, operands: Collection[str] = ()) -> Self:
         """This instruction with A from wherever these operand names put it, or else from the usual place."""
         if self.a_from or not self.a_sources:

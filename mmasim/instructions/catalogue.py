@@ -116,16 +116,20 @@ def _from_atom(atom: cute.Atom, chip: Chip) -> Instruction:
     return ComplexAtom(ptx=op.ptx, family="complex", chip=chip, atom=atom.name, real=real, stages=atom.stages)
 
 
-def instruction(text: str, *, arch: str | int | Chip, a_from: str | None = None) -> Instruction:
+def instruction(
+    text: str, *, arch: str | int | Chip, a_from: str | None = None, idesc: int | str | None = None
+) -> Instruction:
     """Return the instruction that a PTX text, a catalogue name or a CuTe atom names, as this chip runs it.
 
-    `a_from` is "registers" or "smem", for a text that can take A from either.
+    `a_from` is "registers", "smem" or "tmem", for a text that can take A from several places. `idesc` is the
+    instruction descriptor that gives a tcgen05.mma its shape and types.
     """
     chip = chips.find(arch)
     if not isinstance(text, str) or len(text) > _LONGEST_TEXT:
         raise InstructionError(f"an instruction is a text of at most {_LONGEST_TEXT} characters")
     atom = None if syntax.spellings(text) else cute.translate(text)
-    return (_from_atom(atom, chip) if atom else _from_ptx(text, chip)).taking_a_from(a_from)
+    op = (_from_atom(atom, chip) if atom else _from_ptx(text, chip)).taking_a_from(a_from)
+    return op if idesc is None else op.bind(idesc)
 
 
 def _named(pattern: str, chip: Chip) -> list[Instruction]:

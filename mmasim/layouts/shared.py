@@ -39,14 +39,17 @@ class Swizzle:
 
 
 NO_SWIZZLE = Swizzle("none", CHUNK)
-SWIZZLES = {each.name: each for each in (NO_SWIZZLE, Swizzle("32B", 32), Swizzle("64B", 64), Swizzle("128B", 128))}
+WIDE_ATOMS = Swizzle("128B_ATOM_32B", 128, 32)  # tcgen05 only, for MN-major tf32
+SWIZZLES = {
+    each.name: each for each in (NO_SWIZZLE, Swizzle("32B", 32), Swizzle("64B", 64), Swizzle("128B", 128), WIDE_ATOMS)
+}
 
 
 def find_swizzle(name: str | int | Swizzle | None) -> Swizzle:
-    """Accept "128B", 128, "none", 0 or None."""
+    """Accept "128B", 128, "none", 0 or None, and CUTLASS's "128B_BASE32B"."""
     if isinstance(name, Swizzle):
         return name
-    text = str(name).strip().upper()
+    text = str(name).strip().upper().replace("_BASE", "_ATOM_")
     for swizzle in SWIZZLES.values():
         if swizzle.name.upper() in (text, text + "B", text.replace("0", "NONE")):
             return swizzle

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mmasim.cli.common import AFrom, Arch, InstructionText, Json, Seed, emit
+from mmasim.cli.common import AFrom, Arch, Idesc, InstructionText, Json, Seed, emit
 
 
 def command(
@@ -17,6 +17,7 @@ def command(
         int | None, typer.Option(metavar="N", help="Executions; by default, enough for every distribution.")
     ] = None,
     a_from: AFrom = None,
+    idesc: Idesc = None,
     as_json: Json = False,
 ) -> None:
     """Write a fixture: seeded inputs, and the model's results.
@@ -30,7 +31,7 @@ def command(
     from mmasim.instructions import instruction
     from mmasim.render.text import count
 
-    fixture = golden.generate(instruction(text, arch=arch, a_from=a_from), seed=seed, cases=cases)
+    fixture = golden.generate(instruction(text, arch=arch, a_from=a_from, idesc=idesc), seed=seed, cases=cases)
     golden.save(fixture, output)
     op = fixture.instruction
     data = {

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mmasim.cli.common import AFrom, Arch, InstructionText, Json, Selector, emit
+from mmasim.cli.common import AFrom, Arch, Idesc, InstructionText, Json, Selector, emit
 from mmasim.errors import OperandError
 
 
@@ -20,6 +20,7 @@ def command(
     register: Annotated[int | None, typer.Option(metavar="N", help="What does this register hold?")] = None,
     selector: Selector = 0,
     a_from: AFrom = None,
+    idesc: Idesc = None,
     as_json: Json = False,
 ) -> None:
     """Map matrix elements to lanes, registers and bits, and back.
@@ -30,7 +31,7 @@ def command(
     from mmasim.instructions import instruction
     from mmasim.render import fragments
 
-    op = instruction(text, arch=arch, a_from=a_from)
+    op = instruction(text, arch=arch, a_from=a_from, idesc=idesc)
     names = [operand.lower()] if operand else op.fragment_names
     if element and len(names) > 1:
         raise OperandError(f"--element needs an operand after the instruction: one of {', '.join(names)}")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mmasim.cli.common import AFrom, Arch, DeviceIndex, InstructionText, Json, Status, emit
+from mmasim.cli.common import AFrom, Arch, DeviceIndex, Idesc, InstructionText, Json, Status, emit
 
 _MOST_PRINTED = 1 << 20
 
@@ -19,6 +19,7 @@ def command(
     gpu: Annotated[bool, typer.Option("--gpu", help="Also run on the GPU, and compare.")] = False,
     device: DeviceIndex = 0,
     a_from: AFrom = None,
+    idesc: Idesc = None,
     as_json: Json = False,
 ) -> Status:
     """Run an instruction on your matrices or registers.
@@ -39,7 +40,7 @@ def command(
     from mmasim.instructions import instruction
     from mmasim.render.text import grids, hexadecimal
 
-    call = running.call(instruction(text, arch=arch, a_from=a_from), read_named(inputs), bits, gpu)
+    call = running.call(instruction(text, arch=arch, a_from=a_from, idesc=idesc), read_named(inputs), bits, gpu)
     op, shown, status = call.op, call.shown, Status.FINE
     data: dict[str, Any] = {
         "instruction": op.name,

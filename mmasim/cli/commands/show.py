@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mmasim.cli.common import AFrom, Arch, InstructionText, Json, emit
+from mmasim.cli.common import AFrom, Arch, Idesc, InstructionText, Json, emit
 from mmasim.errors import NotModelledError, either
 
 
@@ -13,6 +13,7 @@ def command(
     arch: Arch,
     a_from: AFrom = None,
     kernel: Annotated[bool, typer.Option("--kernel", help="Print the PTX kernel that the GPU runner uses.")] = False,
+    idesc: Idesc = None,
     as_json: Json = False,
 ) -> None:
     """Describe an instruction: operands, arithmetic and evidence.
@@ -26,7 +27,7 @@ def command(
     from mmasim.instructions import Multiply, instruction
     from mmasim.render.text import table
 
-    op = instruction(text, arch=arch, a_from=a_from)
+    op = instruction(text, arch=arch, a_from=a_from, idesc=idesc)
     if kernel:
         source = ptx.kernel(op).text
         return emit(as_json, {"kernel": source}, source)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mmasim.cli.common import Arch, InstructionText, Json, Selector, emit
+from mmasim.cli.common import Arch, Idesc, InstructionText, Json, Selector, emit
 from mmasim.errors import OperandError
 
 
@@ -19,6 +19,7 @@ def command(
     ] = None,
     prune: Annotated[bool, typer.Option("--prune", help="First zero the smaller half of each group.")] = False,
     bits: Annotated[bool, typer.Option("--bits", help="A holds raw bits, not values.")] = False,
+    idesc: Idesc = None,
     as_json: Json = False,
 ) -> None:
     """Show the metadata words of a sparse matrix, or read such words back.
@@ -34,7 +35,7 @@ def command(
     from mmasim.layouts import sparsity
     from mmasim.render import metadata
 
-    op = instruction(text, arch=arch)
+    op = instruction(text, arch=arch, idesc=idesc)
     if not (isinstance(op, Multiply) and op.product.sparse):
         raise OperandError(f"{op.name} is not sparse; `mmasim list '\\.sp' --arch {op.arch}` lists those that are")
     if matrix and words is not None:

@@ -1,0 +1,90 @@
+"""The zero-column mask of tcgen05.mma.ws (PTX manual, "Zero-Column Mask Descriptor").
+
+The manual's table swaps the meanings of the two spans. Its examples and CUTLASS agree with what is here.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mmasim.arrays import Array
+from mmasim.descriptors.bitfields import Field, Problem, Table
+from mmasim.descriptors.idesc import KINDS, shapes
+from mmasim.errors import DescriptorError, either
+
+_LONGEST_SPAN = 256
+
+
+def largest_shift(m: int) -> int:
+    return 16 if m == 32 else 32
+
+
+def _rules(values: Mapping[str, Any]) -> Iterator[Problem]:
+    if values["column_shift"] > largest_shift(128):
+        yield Problem("column_shift", f"is {values['column_shift']}; the most is 32, and 16 when M is 32")
+
+
+ZERO_COLUMN_MASK = Table(
+    "zero-column mask",
+    64,
+    (
+        *(Field(f"sc{i}", 8 * i, 8, f"start count: how far into its pattern sub-mask {i} begins") for i in range(4)),
+        *(
+            Field(f"fs{i}", 32 + i, 1, f"first span: 1 if the pattern of sub-mask {i} opens with zeros")
+            for i in range(4)
+        ),
+        Field("non_zero_mask", 39, 1, "0 masks no column"),
+        Field("skip_span", 40, 8, "zeroed columns in a run, less one"),
+        Field("use_span", 48, 8, "live columns in a run, less one"),
+        Field("column_shift", 56, 6, "the first column of B that is read"),
+    ),
+    _rules,
+)
+
+
+def _sub_mask_columns(m: int, n: int) -> int:
+    legal_m, legal_n = shapes(KINDS["f16"], 1, ws=True, sparse=False)
+    if m not in legal_m or n not in legal_n:
+        raise DescriptorError(f".ws takes M {either(legal_m)} and N {either(legal_n)}, not {m} x {n}")
+    return n * m // 128
+
+
+def zeroed_columns(word: int, m: int, n: int) -> Array:
+    """[N]: True where a mask descriptor makes an M x N instruction take a column of B as zero."""
+    values, columns = ZERO_COLUMN_MASK.decode(word), _sub_mask_columns(m, n)
+    skip, use = values["skip_span"] + 1, values["use_span"] + 1
+    # Positions count from the start of a zeroed run.
+    starts = np.array([values[f"sc{i}"] + (0 if values[f"fs{i}"] else skip) for i in range(n // columns)])
+    zeroed = (starts[:, None] + np.arange(columns)) % (skip + use) < skip
+    return np.asarray(zeroed.reshape(n) & bool(values["non_zero_mask"]))
+
+
+def convolution_mask(m: int, n: int, *, width: int, padding: int, tap: int, first_pixel: int = 0) -> int:
+    """The mask descriptor for one tap of a filter that slides along image rows of `width` pixels.
+
+    Column j of D is pixel `first_pixel + j`, counted through all rows. It reads the pixel `tap - padding` further
+    on, or zero if that is outside its row. B starts `padding` pixels before the first, and is shifted by `tap`.
+    """
+    columns = _sub_mask_columns(m, n)
+    if width < 1 or min(padding, first_pixel) < 0 or not 0 <= tap <= largest_shift(m):
+        raise DescriptorError(
+            f"width must be positive, padding and first_pixel not negative, and tap from 0 to {largest_shift(m)}"
+        )
+    reach = tap - padding
+    skip = max(abs(reach), 1)
+    if skip >= width:  # every pixel reads outside its row
+        first_spans = {f"fs{i}": 1 for i in range(n // columns)}
+        return ZERO_COLUMN_MASK.encode(
+            non_zero_mask=reach != 0, skip_span=_LONGEST_SPAN - 1, column_shift=tap, **first_spans
+        )
+    use = min(width - skip, _LONGEST_SPAN)
+    values = {"skip_span": skip - 1, "use_span": use - 1, "column_shift": tap}
+    for i in range(n // columns):
+        position = (first_pixel + i * columns + max(reach, 0)) % width if reach else 0
+        live_ahead = width - position
+        if position < skip:
+            values |= {f"fs{i}": 1, f"sc{i}": position, "non_zero_mask": reach != 0}
+        elif live_ahead < n:
+            values |= {f"sc{i}": use - live_ahead, "non_zero_mask": 1}
+    return ZERO_COLUMN_MASK.encode(**values)

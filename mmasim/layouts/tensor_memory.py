@@ -1,0 +1,3 @@
+"""Where an element lives in tensor memory."""
+
+LANES, COLUMNS = 128, 512
