@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from mmasim.arithmetic import expansions, reference
-from mmasim.arithmetic.rules import FmaChain, FusedSum, IntegerSum, Rule, ScalarF32, ThroughF32, WidenedFp8
+from mmasim.arithmetic.rules import FmaChain, FusedSum, GroupedSum, IntegerSum, Rule, ScalarF32, ThroughF32, WidenedFp8
 from mmasim.arithmetic.terms import Terms
 from mmasim.arrays import Array
 from mmasim.errors import Error, either
@@ -48,6 +48,8 @@ def multiply(rule: Rule, terms: Terms, engine: str | None = None) -> Array:
         from mmasim.arithmetic import kernels
     if isinstance(rule, FusedSum):
         return (kernels.fused_sum if engine == "numba" else reference.fused_sum)(rule, terms)
+    if isinstance(rule, GroupedSum):
+        return (kernels.grouped_sum if engine == "numba" else reference.fused_sum)(rule, terms)
     if isinstance(rule, IntegerSum):
         return (kernels.integer_sum if engine == "numba" else reference.integer_sum)(rule, terms)
     return (kernels.fma_chain if engine == "numba" else reference.fma_chain)(rule, terms)

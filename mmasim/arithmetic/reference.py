@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from mmasim.arithmetic.rules import FmaChain, FusedSum, IntegerSum
+from mmasim.arithmetic.rules import FmaChain, FusedSum, GroupedSum, IntegerSum
 from mmasim.arithmetic.terms import Terms
 from mmasim.arrays import Array
 from mmasim.formats.codes import decode, encoded_exponent
@@ -22,7 +22,7 @@ F64_INVALID = 0xFFF8000000000000
 class Step:
     """One fused sum. Arrays are [batch, M, N], with an axis of terms before N where named so."""
 
-    terms: Array  # the products, then the addend
+    terms: Array  # the products, or the groups of a GroupedSum, then the addend
     exponents: Array  # of the terms
     top: Array  # the exponent to which they are aligned
     aligned: Array  # the terms after truncation
@@ -30,10 +30,16 @@ class Step:
     result: Array  # raw codes
 
 
-def fused_step(rule: FusedSum, products: Array, exponents: Array, c: Array) -> Step:
+def fused_step(
+    rule: FusedSum | GroupedSum, products: Array, exponents: Array, c: Array, counted: Array | None = None
+) -> Step:
+    """The exponents of nonzero terms count, and those of any products that `counted` marks."""
     terms = np.concatenate([products, decode(c, rule.d)[:, :, None]], axis=2)
     exponents = np.concatenate([exponents, encoded_exponent(c, rule.d)[:, :, None]], axis=2)
-    top = np.max(exponents, axis=2, where=terms != 0, initial=rule.exponent_floor)
+    counts = terms != 0
+    if counted is not None:
+        counts[:, :, :-1] |= counted
+    top = np.max(exponents, axis=2, where=counts, initial=rule.exponent_floor)
     quantum = np.ldexp(1.0, top - rule.fraction_bits)[:, :, None]
     aligned = np.trunc(terms / quantum) * quantum
     total = aligned.sum(axis=2)  # infinities and NaNs combine as in IEEE arithmetic
@@ -70,9 +76,35 @@ def fused_steps(rule: FusedSum, terms: Terms) -> Iterator[Step]:
         c = step.result
 
 
-def fused_sum(rule: FusedSum, terms: Terms) -> Array:
+def group_scales(rule: GroupedSum, terms: Terms) -> tuple[Array, Array]:
+    """The scale codes of each group: [batch, M, groups] and [batch, groups, N]."""
+    assert terms.sf_a is not None and terms.sf_b is not None
+    sharing = terms.a.shape[2] // rule.group // max(terms.sf_a.shape[2], 1)
+    return np.repeat(terms.sf_a, sharing, axis=2), np.repeat(terms.sf_b, sharing, axis=1)
+
+
+def grouped_steps(rule: GroupedSum, terms: Terms) -> Iterator[Step]:
+    a, b, c = decode(terms.a, rule.a), terms.met(decode(terms.b, rule.b)), terms.c
+    sf_a, sf_b = group_scales(rule, terms)
+    for start in range(0, a.shape[2], rule.block):
+        k, groups = slice(start, start + rule.block), slice(start // rule.group, (start + rule.block) // rule.group)
+        x, y = sf_a[:, :, groups, None], sf_b[:, None, groups]
+        scales = decode(x, rule.scale) * decode(y, rule.scale)
+        exponents = encoded_exponent(x, rule.scale) + encoded_exponent(y, rule.scale)
+        products = (a[:, :, k, None] * b[:, :, k]).reshape(*scales.shape[:3], rule.group, c.shape[2])
+        with np.errstate(invalid="ignore"):
+            step = fused_step(rule, products.sum(axis=3) * scales, exponents, c, products.any(axis=3) & (scales != 0))
+        yield step
+        c = step.result
+
+
+def steps(rule: FusedSum | GroupedSum, terms: Terms) -> Iterator[Step]:
+    return fused_steps(rule, terms) if isinstance(rule, FusedSum) else grouped_steps(rule, terms)
+
+
+def fused_sum(rule: FusedSum | GroupedSum, terms: Terms) -> Array:
     result = terms.c
-    for step in fused_steps(rule, terms):
+    for step in steps(rule, terms):
         result = step.result
     return result
 

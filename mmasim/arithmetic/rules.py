@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from mmasim.arithmetic.terms import Product
 from mmasim.chips import Chip
 from mmasim.formats import Format
-from mmasim.formats.table import F16, F32, F64, S32, TF32
+from mmasim.formats.table import E2M1, F16, F32, F64, S32, TF32
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,35 @@ class FusedSum:
 
     def __str__(self) -> str:
         return (
-            f"fused sums of {self.block} products and the addend, each truncated {self.fraction_bits} bits below "
-            f"the largest exponent (at least {self.exponent_floor}), then rounded "
+            f"fused sums of {self.block} {'scaled ' if self.scale else ''}products and the addend, each truncated "
+            f"{self.fraction_bits} bits below the largest exponent (at least {self.exponent_floor}), then rounded "
             f"{'to nearest even' if self.rounding == 'rn' else 'toward zero'} to {self.result_bits} fraction bits"
+        )
+
+
+@dataclass(frozen=True)
+class GroupedSum:
+    """The mxf4 kinds: a fused sum whose terms are exact sums of `group` products, each times its two scales.
+
+    A group's exponent is that of its scales alone. It counts if any of its products is nonzero, even if they cancel.
+    """
+
+    scale: Format
+    block: int  # products in one step
+    group: int = 16
+    fraction_bits: int = 35
+    exponent_floor: int = -139
+    result_bits: int = F32.fraction_bits
+    rounding: str = "rz"
+    a: Format = E2M1
+    b: Format = E2M1
+    d: Format = F32
+
+    def __str__(self) -> str:
+        return (
+            f"fused sums of the addend and {self.block // self.group} exact groups of {self.group} scaled products, "
+            f"each truncated {self.fraction_bits} bits below the largest exponent of the addend and the scales "
+            f"(at least {self.exponent_floor}), then rounded toward zero to {self.result_bits} fraction bits"
         )
 
 
@@ -93,7 +119,7 @@ class IntegerSum:
         return f"the exact sum of {terms} and C, {'clamped once' if self.satfinite else 'wrapped'} to 32 bits"
 
 
-Rule = FusedSum | WidenedFp8 | ScalarF32 | ThroughF32 | FmaChain | IntegerSum
+Rule = FusedSum | GroupedSum | WidenedFp8 | ScalarF32 | ThroughF32 | FmaChain | IntegerSum
 
 
 @dataclass(frozen=True)
@@ -124,6 +150,8 @@ def select(chip: Chip, unit: str, p: Product) -> Rule:
         return IntegerSum(p.a, p.b, p.stored_k, p.satfinite, xor=p.bit_op == "xor")
     if p.d is F64:
         return FmaChain(p.rounding or "rn")
+    if p.scale and p.packs_fp4:
+        return GroupedSum(p.scale, p.stored_k)
     if p.c is not p.d:
         return ThroughF32(p.c, p.d, p.stored_k, select(chip, unit, replace(p, c=F32, d=F32)))
     if p.shape == "m8n8k4":

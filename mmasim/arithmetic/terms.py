@@ -36,6 +36,11 @@ class Product:
         """The columns of A that are stored, which is how many products each output sums."""
         return self.k // 2 if self.sparse else self.k
 
+    @property
+    def packs_fp4(self) -> bool:
+        """Whether this is kind::mxf4 or mxf4nvf4, which hold e2m1 in nibbles and so sum more than 32 products."""
+        return self.scale is not None and self.stored_k > 32
+
 
 @dataclass(frozen=True)
 class Terms:

@@ -9,8 +9,9 @@ from mmasim.arithmetic import Product, Terms
 from mmasim.arrays import Array
 from mmasim.formats import Format, decode
 from mmasim.formats.rounding import round_bits
-from mmasim.formats.table import F32, TF32
+from mmasim.formats.table import F32, TF32, UE8M0
 from mmasim.golden.randomness import Random, Shape
+from mmasim.golden.scales import ScaledSampler
 
 Codes = tuple[Array, Array, Array]
 
@@ -38,7 +39,7 @@ def special_codes(random: Random, fmt: Format, shape: Shape) -> Array:
 
 @dataclass(frozen=True)
 class Sampler:
-    """Draws `cases` products. Each public method is a distribution."""
+    """Draws `cases` products. Each name in FLOAT and INTEGER is a method."""
 
     random: Random
     p: Product
@@ -49,6 +50,15 @@ class Sampler:
     def _shapes(self) -> tuple[Shape, Shape, Shape]:
         p = self.p
         return (self.cases, p.m, p.stored_k), (self.cases, p.k, p.n), (self.cases, p.m, p.n)
+
+    def plain(self, name: str) -> Codes:
+        codes: Codes = getattr(self, name)()
+        return codes
+
+    def scaled(self, name: str) -> tuple[Array, ...]:
+        """A, B, C and the block scales of A and B."""
+        assert self.p.scale
+        return ScaledSampler(self.random, self.p, self.p.scale, self.cases, self.rows, self.plain).draw(name)
 
     def _each(self, draw: Callable[[Format, Shape], Array]) -> Codes:
         a, b, c = map(draw, (self.p.a, self.p.b, self.p.c), self._shapes)
@@ -240,16 +250,24 @@ INTEGER = ("small_addend", "saturation", "extremes", "random_bits")
 
 
 def names_for(p: Product) -> tuple[str, ...]:
-    return FLOAT if p.a.is_float else INTEGER
+    if not p.a.is_float:
+        return INTEGER
+    # Only ue8m0 scales take products of fp6 or fp4 down to the floor.
+    has_floor = p.scale is UE8M0 or min(p.a.bits, p.b.bits) >= 8
+    return tuple(name for name in FLOAT if has_floor or name != "floor") + ("fp4_window",) * p.packs_fp4
 
 
 def draw(random: Random, p: Product, names: Array, rows: Array | None) -> Terms:
-    """One product for each of `names`. `rows` is the sparse selection."""
-    shapes = Sampler(random, p, len(names), rows)._shapes
-    a, b, c = (np.empty(shape, fmt.bits_dtype) for shape, fmt in zip(shapes, (p.a, p.b, p.c)))
+    """One product for each of `names`, with block scales if it takes them. `rows` is the sparse selection."""
+    wanted = dict(zip("abc", zip(Sampler(random, p, len(names), rows)._shapes, (p.a, p.b, p.c))))
+    if p.scale:
+        wanted |= {"sf_a": ((len(names), p.m, p.scales), p.scale), "sf_b": ((len(names), p.scales, p.n), p.scale)}
+    codes = {operand: np.empty(shape, fmt.bits_dtype) for operand, (shape, fmt) in wanted.items()}
     for name in names_for(p):
         if (chosen := np.flatnonzero(names == name)).size:
             sampler = Sampler(random, p, len(chosen), None if rows is None else rows[chosen])
             with np.errstate(over="ignore"):
-                a[chosen], b[chosen], c[chosen] = getattr(sampler, name)()
-    return Terms(a, b, c, rows)
+                drawn = sampler.scaled(name) if p.scale else sampler.plain(name)
+            for array, part in zip(codes.values(), drawn, strict=True):
+                array[chosen] = part
+    return Terms(**codes, rows=rows)
