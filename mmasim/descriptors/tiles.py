@@ -1,4 +1,4 @@
-"""A tile in shared memory, laid out as a TMA copy leaves it, and the descriptors that read it."""
+"""A tile in shared memory, by default as a TMA copy leaves it, and the descriptors that read it."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,11 @@ import numpy as np
 
 from mmasim.arrays import Array
 from mmasim.descriptors.bitfields import Table
-from mmasim.errors import DescriptorError
+from mmasim.errors import DescriptorError, either
 from mmasim.formats.packing import Container, join, split
 from mmasim.layouts import shared
+
+ORDERS = ("mn", "k", "plain")
 
 
 def is_mn_major(major: str) -> bool:
@@ -60,14 +62,22 @@ class Extent:
 
 @dataclass(frozen=True)
 class Tile:
-    """Panels as wide as the swizzle, one after another, each holding every line. The swizzle is by absolute address."""
+    """Lines are cut into panels as wide as the swizzle. An atom is one group of lines of one panel.
+
+    `order` is the way that consecutive atoms go: "mn", as in CuTe's tile_to_shape, or "k". By default they go down
+    a panel, as TMA boxes do. "plain" has no atoms: each line is whole, and the next follows it.
+    """
 
     extent: Extent
     swizzle: shared.Swizzle
     address: int = 0
+    order: str | None = None
+    relative: bool = False  # the writer swizzles offsets from `address`, where TMA swizzles addresses
 
     def __post_init__(self) -> None:
-        alignment = shared.CHUNK if self.swizzle is shared.NO_SWIZZLE else 128
+        if self.order not in (None, *ORDERS):
+            raise DescriptorError(f"unknown order {self.order!r}; choose {either(ORDERS)}")
+        alignment = shared.CHUNK if self.swizzle is shared.NO_SWIZZLE or self.relative else 128
         if self.address < 0 or self.address % alignment:
             raise DescriptorError(
                 f"a tile with swizzle {self.swizzle.name} needs an address that is a multiple of {alignment}, "
@@ -86,23 +96,41 @@ class Tile:
         return self.extent.lines * self.swizzle.width
 
     @property
+    def panels(self) -> int:
+        return -(-self.extent.line_bytes // self.swizzle.width)
+
+    @property
     def end(self) -> int:
-        return self.address + -(-self.extent.line_bytes // self.swizzle.width) * self.panel_bytes
+        return self.address + self.panels * self.panel_bytes
+
+    @property
+    def strides(self) -> tuple[int, int]:
+        """Bytes from an atom to that of the next panel, and to that of the next group of lines."""
+        atom = self.swizzle.period
+        if self.order == ("mn" if self.extent.mn_major else "k"):
+            return atom, self.panels * atom
+        return self.panel_bytes, atom
 
     @property
     def offsets(self) -> tuple[int, int]:
         """LBO and SBO."""
-        strides = self.panel_bytes, self.swizzle.period
-        return strides[::-1] if shared.strides_trade_places(self.swizzle, self.extent.mn_major) else strides
+        return self.strides[::-1] if shared.strides_trade_places(self.swizzle, self.extent.mn_major) else self.strides
 
     def chunk_addresses(self) -> Array:
-        extent = self.extent
-        return shared.chunk_addresses(
-            self.swizzle, extent.mn_major, extent.lines, extent.line_bytes, self.address, *self.offsets
-        )
+        """[lines, chunks]: where each 16 bytes of each line are."""
+        extent, start = self.extent, 0 if self.relative else self.address
+        if self.order == "plain":
+            offsets = np.arange(0, extent.lines * extent.line_bytes, shared.CHUNK, dtype=np.int32)
+            found = self.swizzle.apply(start + offsets.reshape(extent.lines, -1))
+        else:
+            sizes = extent.lines, extent.line_bytes
+            found = shared.chunk_addresses(self.swizzle, extent.mn_major, *sizes, start, *self.offsets)
+        return found + (self.address - start)
 
     def descriptor(self, table: Table, read: Extent, row: int = 0, k: int = 0) -> int:
         """The descriptor with which an instruction reads `read`, from this row and k on."""
+        if self.order == "plain" or self.relative:
+            raise DescriptorError("such a tile may have no descriptor; debugger.descriptor_steps searches for one")
         line, byte = self.extent.position(row, k)
         panel, within = divmod(byte, self.swizzle.width)
         if within and within + read.line_bytes > self.swizzle.width:
@@ -110,10 +138,12 @@ class Tile:
                 f"no descriptor reads {read.line_bytes} bytes from byte {within} of a {self.swizzle.width}-byte "
                 f"swizzle row (row {row}, k {k}); use a narrower swizzle"
             )
-        lbo, sbo = self.offsets
+        (lbo, sbo), (panel_stride, group_stride) = self.offsets, self.strides
+        group, line = divmod(line, self.swizzle.lines)
+        atom = self.address + panel * panel_stride + group * group_stride
         one_panel = read.line_bytes <= self.swizzle.width and self.swizzle is not shared.NO_SWIZZLE
         return table.encode(
-            start_address=self.address + panel * self.panel_bytes + line * self.swizzle.width + within,
+            start_address=atom + line * self.swizzle.width + within,
             leading_byte_offset=shared.CHUNK if one_panel else lbo,  # by convention, 1 where it is unused
             stride_byte_offset=sbo,
             swizzle=self.swizzle.name,

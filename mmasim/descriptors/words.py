@@ -29,7 +29,11 @@ def parse_word(text: str, bits: int, *, bare_hex: bool = False) -> int:
     return number % (1 << bits)
 
 
-def parse_words(text: str, bits: int, *, bare_hex: bool = False) -> list[int]:
-    """Read a list of words, whatever the separators, brackets and comments."""
+def tokens(text: str) -> list[str]:
+    """The items of a list, whatever the separators, brackets and comments."""
     uncommented = re.sub(r"/\*.*?\*/|(?:#|//)[^\r\n]*", " ", text, flags=re.DOTALL)
-    return [parse_word(token, bits, bare_hex=bare_hex) for token in re.findall(r'[^\s,;(){}\[\]"]+', uncommented)]
+    return re.findall(r'[^\s,;(){}\[\]"]+', uncommented)
+
+
+def parse_words(text: str, bits: int, *, bare_hex: bool = False) -> list[int]:
+    return [parse_word(token, bits, bare_hex=bare_hex) for token in tokens(text)]

@@ -1,0 +1,194 @@
+"""mmasim desc"""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mmasim.cli.common import Json, Status, emit
+from mmasim.cli.pictures import Html
+from mmasim.errors import DescriptorError, FileError
+
+if TYPE_CHECKING:
+    from mmasim.debugger.steps import Steps
+
+command = typer.Typer(rich_markup_mode=None)
+_NEGATIVE_WORDS = {"ignore_unknown_options": True}  # or else -123 would be an option
+_MOST_TEXT = 1 << 20
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text)
+
+
+Words = Annotated[
+    list[str] | None, typer.Argument(metavar="WORD...", help="Hex or decimal, as printed; halves as HIGH:LOW.")
+]
+File = Annotated[Path | None, _option("--file", "FILE", "Read the words from a text file.")]
+Family = Annotated[str, _option("--as", "FAMILY", "wgmma or tcgen05.")]
+Type = Annotated[str, _option("--type", "TYPE", "Of the elements: f16, bf16, tf32, e4m3, s8, ...")]
+Rows = Annotated[int | None, _option("--rows", "N", "The tile's M or N.")]
+K = Annotated[int | None, _option("--k", "N", "The tile's K.")]
+Swizzle = Annotated[str | None, _option("--swizzle", "MODE", "none, 32B, 64B, 128B or 128B_ATOM_32B.")]
+Major = Annotated[str | None, _option("--major", "K|MN", "The contiguous dimension. A tile is K-major by default.")]
+Order = Annotated[str | None, _option("--order", "ORDER", "Atoms go along mn or k first, or rows are plain.")]
+Relative = Annotated[bool, typer.Option("--relative", help="The writer swizzled offsets in the tile, not addresses.")]
+Cute = Annotated[str | None, _option("--cute", "LAYOUT", "What CuTe prints, in place of the six options above.")]
+Stage = Annotated[int, _option("--stage", "N", "The pipeline stage of a CuTe layout.")]
+Address = Annotated[str | None, _option("--address", "BYTES", "The tile's shared-memory address; 0 by default.")]
+Kind = Annotated[str | None, _option("--kind", "KIND", "The .kind of a tcgen05.mma.")]
+Operand = Annotated[str, _option("--operand", "a|b", "Which operand the tile is.")]
+Slice = Annotated[int | None, _option("--slice", "N", "Rows that one instruction reads; by default, the most.")]
+Step = Annotated[int | None, _option("--step", "N", "K that one instruction reads; by default, 32 bytes' worth.")]
+
+
+@command.callback(invoke_without_command=True)
+def _group(context: typer.Context) -> None:
+    """Decode, build and check descriptors.
+
+    \b
+    Example: mmasim desc decode 0x4000004000010040 --as wgmma
+    """
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def _pasted(words: list[str] | None, file: Path | None) -> str:
+    from mmasim import files
+
+    if stray := [word for word in words or () if re.match(r"--|-[a-z]", word)]:
+        raise typer.BadParameter(f"there is no option {stray[0]}")
+    if bool(words) == bool(file):
+        raise typer.BadParameter("give the descriptors as arguments or with --file")
+    if not file:
+        return " ".join(words or ())
+    with files.reading(file, "UTF-8 text"), file.open(encoding="utf-8-sig") as stream:
+        if len(text := stream.read(_MOST_TEXT + 1)) > _MOST_TEXT:
+            raise FileError(f"{file} is longer than {_MOST_TEXT:,} characters; keep the words of one tile")
+    return text
+
+
+@command.command(context_settings=_NEGATIVE_WORDS)
+def decode(
+    words: Words = None,
+    *,
+    as_: Annotated[str, _option("--as", "WHAT", "wgmma, tcgen05, idesc, mask or tmem.")],
+    kind: Kind = None,
+    cta_group: Annotated[int | None, _option("--cta-group", "N", "1 or 2, to check an idesc's shape.")] = None,
+    major: Annotated[str | None, _option("--major", "K|MN", "Explain LBO and SBO for this major-ness only.")] = None,
+    shape: Annotated[str | None, _option("--shape", "MxN", "List the columns that a mask zeroes.")] = None,
+    file: File = None,
+    html: Html = None,
+    as_json: Json = False,
+) -> Status:
+    """Explain each field of a descriptor, or the differences between several.
+
+    \b
+    Example: mmasim desc decode 0xC000000800080000 --as wgmma
+    """
+    from mmasim.descriptors.decoding import decode_descriptor
+    from mmasim.render import decodings
+
+    sides = re.fullmatch(r"m?(\d{1,9})[xn,](\d{1,9})", (shape or "").replace(" ", "").lower())
+    if shape is not None and not sides:
+        raise DescriptorError(f"--shape takes M and N, such as 64x128, not {shape!r}")
+    size = (int(sides[1]), int(sides[2])) if sides else None
+    decoded = decode_descriptor(_pasted(words, file), as_, kind=kind, cta_group=cta_group, major=major, shape=size)
+    if html:
+        from mmasim.render import bitfields, page
+
+        page.write(html, "Descriptor fields", bitfields.decoding(decoded))
+    emit(as_json, decodings.data(decoded), decodings.text(decoded))
+    return Status.FINE if decoded.valid else Status.MISMATCH
+
+
+def _plan(given: dict[str, Any]) -> "Steps":
+    """The steps for the options that describe a tile, which three commands share."""
+    from mmasim.debugger.steps import descriptor_steps
+    from mmasim.debugger.written import smem_tile
+    from mmasim.descriptors.words import parse_word
+
+    names = ("rows", "k", "swizzle", "major", "order", "relative", "cute", "stage", "kind")
+    address = None if given["address"] is None else parse_word(given["address"], 64)
+    tile = smem_tile(given["fmt"], address=address, **{name: given[name] for name in names})
+    return descriptor_steps(tile, given["as_"], **{name: given[name] for name in ("operand", "slice_rows", "step_k")})
+
+
+def _steps(
+    context: typer.Context,
+    as_: Family,
+    fmt: Type,
+    rows: Rows = None,
+    k: K = None,
+    swizzle: Swizzle = None,
+    major: Major = None,
+    order: Order = None,
+    relative: Relative = False,
+    cute: Cute = None,
+    stage: Stage = 0,
+    address: Address = None,
+    kind: Kind = None,
+    operand: Operand = "a",
+    slice_rows: Slice = None,
+    step_k: Step = None,
+    html: Html = None,
+    as_json: Json = False,
+) -> Status:
+    from mmasim.render import loops, page, tiles
+
+    plan = _plan(context.params)
+    if html:
+        page.write(html, "Descriptors of a tile", tiles.steps(plan))
+    emit(as_json, loops.steps_data(plan), loops.steps_text(plan, first_only=context.info_name == "build"))
+    return Status.MISMATCH if plan.obstacle else Status.FINE
+
+
+for _name, _help in (
+    ("build", "Build a tile's first descriptor field by field, and the line of C that gives them all."),
+    ("steps", "List the descriptor of every K step and row slice of a tile."),
+):
+    _example = f"mmasim desc {_name} --as wgmma --type bf16 --rows 128 --k 128 --swizzle 128B"
+    command.command(_name, help=f"{_help}\n\n\b\nExample: {_example}")(_steps)
+
+
+@command.command(context_settings=_NEGATIVE_WORDS)
+def check(
+    context: typer.Context,
+    words: Words = None,
+    *,
+    as_: Family,
+    fmt: Type,
+    rows: Rows = None,
+    k: K = None,
+    swizzle: Swizzle = None,
+    major: Major = None,
+    order: Order = None,
+    relative: Relative = False,
+    cute: Cute = None,
+    stage: Stage = 0,
+    address: Address = None,
+    kind: Kind = None,
+    operand: Operand = "a",
+    slice_rows: Slice = None,
+    step_k: Step = None,
+    k_outer: Annotated[bool, typer.Option("--k-outer", help="The words go through the slices, then step K.")] = False,
+    file: File = None,
+    html: Html = None,
+    as_json: Json = False,
+) -> Status:
+    """Check the descriptors that a kernel used against the tile that it wrote.
+
+    Give a word for each K step of the first slice, and then those of the next.
+
+    \b
+    Example: mmasim desc check 0x4000004000010000 --as wgmma --type f16 --rows 64 --k 16 --swizzle 32B
+    """
+    from mmasim.debugger.misreads import check_descriptors
+    from mmasim.render import loops, page, tiles
+
+    checked = check_descriptors(_plan(context.params), _pasted(words, file), k_outer=k_outer)
+    if html:
+        page.write(html, "Descriptor check", tiles.check(checked))
+    emit(as_json, loops.check_data(checked), loops.check_text(checked))
+    return Status.FINE if checked else Status.MISMATCH
