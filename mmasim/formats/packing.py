@@ -1,15 +1,18 @@
 """Elements packed into registers and bytes, the first in the lowest bits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mmasim.arrays import Array, raw_bits, unsigned
-from mmasim.errors import OperandError
-from mmasim.formats.codes import from_bits
+from mmasim.errors import OperandError, either
 from mmasim.formats.rounding import to_bits
-from mmasim.formats.table import Format, get
+from mmasim.formats.table import E2M1, Format, get
+
+# Whether each kind of mma gives every element of A and B a byte.
+_IN_BYTES = {"f8f6f4": True, "mxf8f6f4": True, "mxf4": False, "mxf4nvf4": False}
 
 
 def split(words: Array, width: int) -> Array:
@@ -35,6 +38,12 @@ def join(fields: Array, width: int, word: np.dtype[Any] | type) -> Array:
     return np.ascontiguousarray(fields).view(word)
 
 
+def expand_chunks(chunks: Array, width: int) -> Array:
+    """Bytes [..., 16] that start with 16 packed fields of `width` bits, to one field in the low bits of each byte."""
+    bits = np.unpackbits(chunks[..., : 2 * width], axis=-1, bitorder="little")
+    return np.packbits(bits.reshape(*chunks.shape, width), axis=-1, bitorder="little")[..., 0]
+
+
 @dataclass(frozen=True)
 class Container:
     """The `bits` that one element occupies, with its code starting at bit `shift` and zeros around it."""
@@ -48,6 +57,11 @@ class Container:
         """The narrowest container that packs evenly into words."""
         return cls(fmt, 1 << (fmt.bits - 1).bit_length())
 
+    @classmethod
+    def in_byte(cls, fmt: Format) -> "Container":
+        """As the f8f6f4 kinds hold A and B. e2m1 sits where it reads as the same number in e2m3."""
+        return cls(fmt, 8, 2 if fmt is E2M1 else 0)
+
     @property
     def padding(self) -> int:
         """A mask of the bits that must be zero."""
@@ -56,26 +70,53 @@ class Container:
     def wrap(self, codes: Array) -> Array:
         return codes.astype(unsigned(self.bits), copy=False) << self.shift if self.shift else codes
 
+    def require_zero_padding(self, fields: Array, place: Callable[..., str]) -> None:
+        """`place` names a field in the message, given its index."""
+        if not self.padding or not (fields & self.padding).any():
+            return
+        index = tuple(int(at) for at in np.argwhere(fields & self.padding)[0])
+        one = int(to_bits(1.0, self.format)) << self.shift
+        raise OperandError(
+            f"{place(*index)} is {fields[index]:#04x}, which has nonzero padding; each byte holds one {self.format} "
+            f"in bits {self.shift} to {self.shift + self.format.bits - 1} with zeros around it, so 1.0 is {one:#04x}"
+        )
+
     def unwrap(self, fields: Array) -> Array:
+        """Drop the padding unseen. What comes from a user goes through `require_zero_padding` first."""
         if not self.padding:
             return fields
         return np.asarray(fields >> self.shift & (1 << self.format.bits) - 1).astype(self.format.bits_dtype)
 
 
-def pack(values: object, fmt: str | Format) -> Array:
-    """Pack the last axis of numbers into 32-bit registers (64-bit for f64). fp6 and ue4m3 take a byte each."""
-    container = Container.of(get(fmt))
+def _container(fmt: Format, kind: str | None) -> Container:
+    if kind is None:
+        return Container.of(fmt)
+    name = str(kind).strip().lower().lstrip(".").removeprefix("kind::")
+    if name not in _IN_BYTES:
+        raise OperandError(f"unknown kind {kind!r}; choose {either(_IN_BYTES)}")
+    if not (fmt.is_float and fmt.signed and fmt.bits <= (8 if _IN_BYTES[name] else 4)):
+        raise OperandError(f"kind::{name} has no {fmt} in A or B; leave kind out")
+    return Container.in_byte(fmt) if _IN_BYTES[name] else Container.of(fmt)
+
+
+def pack(values: object, fmt: str | Format, *, kind: str | None = None) -> Array:
+    """Pack the last axis of numbers into 32-bit registers (64-bit for f64). fp6 and ue4m3 take a byte each.
+
+    e2m1 takes a nibble, unless `kind` is "f8f6f4" or "mxf8f6f4", where it is bits 2 to 5 of a byte.
+    """
+    container = _container(get(fmt), kind)
     codes, word = np.atleast_1d(to_bits(values, fmt)), max(container.bits, 32)
     if codes.shape[-1] * container.bits % word:
         raise OperandError(
             f"{codes.shape[-1]} {container.format} elements do not fill whole registers; "
             f"pass a multiple of {word // container.bits}"
         )
-    return join(codes, container.bits, unsigned(word))
+    return join(container.wrap(codes), container.bits, unsigned(word))
 
 
-def unpack(registers: object, fmt: str | Format) -> Array:
+def unpack(registers: object, fmt: str | Format, *, kind: str | None = None) -> Array:
     """The inverse of `pack`. Nonzero padding is an error."""
-    container = Container.of(get(fmt))
-    words = np.atleast_1d(raw_bits(registers, "registers", max(container.bits, 32)))
-    return from_bits(split(words, container.bits), fmt)
+    container = _container(get(fmt), kind)
+    fields = split(np.atleast_1d(raw_bits(registers, "registers", max(container.bits, 32))), container.bits)
+    container.require_zero_padding(fields, lambda *at: f"byte {at[-1] % 4} of registers{[*at[:-1], at[-1] // 4]}")
+    return container.unwrap(fields).view(container.format.dtype)

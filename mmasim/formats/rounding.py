@@ -49,6 +49,14 @@ def round_bits(values: Array, fmt: Format, mode: str = "rn", satfinite: bool = F
     return np.asarray(np.where(np.isnan(values), fmt.nan_code, codes).astype(fmt.bits_dtype))
 
 
+def round_stochastically(values: Array, fmt: Format, noise: Array, satfinite: bool) -> Array:
+    """Add `noise`, a fraction of a step, to each magnitude, and truncate. A sum beyond the range overflows."""
+    below, excess = bracket(values, fmt)
+    away = (excess >= 1 - noise) | (below << fmt.ignored_bits > fmt.max_code)
+    down, up = (round_bits(values, fmt, mode, satfinite) for mode in ("rm", "rp"))
+    return np.where(away == np.signbit(values), down, up)
+
+
 def _whole_numbers(values: Array, mode: str) -> Array:
     """Round to integers, as far as any integer format reaches; NaN becomes 0, as in PTX."""
     magnitude = np.minimum(np.abs(np.nan_to_num(values)), 2.0**40)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from mmasim.arrays import Array
-from mmasim.formats import Format
+from mmasim.formats import Format, decode
 from mmasim.formats.packing import Container, join
+from mmasim.formats.rounding import bracket
 from mmasim.formats.table import F32
 from mmasim.golden.distributions import encode, special_codes
 from mmasim.golden.randomness import Random
@@ -14,11 +15,20 @@ NAMES = ("normal", "ties", "subnormal", "overflow", "special", "random_bits")
 NEIGHBOURS = 4  # f32 codes swept on each side of a boundary
 
 
-def _operands(op: Cvt, codes: Array) -> dict[str, Array]:
+def _random_bits(op: Cvt, codes: Array, random: Random) -> Array:
+    """rbits. Half of its halves are the least that carries in the element that reads them forwards, or one less."""
+    shape, limit = (len(codes), 2), 1 << op.random_bits
+    _, excess = bracket(decode(codes[:, :: -op.count // 2], op.source), op.target)
+    edge = np.minimum(np.ceil((1 - excess) * limit) - random.bits(1, shape), limit - 1)
+    return join(np.where(random.chance(0.5, shape), edge, random.bits(op.random_bits, shape)), 16, np.uint32)[:, 0]
+
+
+def _operands(op: Cvt, codes: Array, random: Random) -> dict[str, Array]:
     """From source codes [cases, count]."""
     container = Container.of(op.source)
     words = join(codes, container.bits, op.operands["a"].dtype)
-    return {name: words[:, i].copy() for i, name in enumerate(op.source_names)}
+    sources = {name: words[:, i].copy() for i, name in enumerate(op.source_names)}
+    return sources | ({"rbits": _random_bits(op, codes, random)} if "rbits" in op.operands else {})
 
 
 def _boundaries(target: Format, steps: Array) -> Array:
@@ -49,7 +59,8 @@ def draw(op: Cvt, random: Random, names: Array) -> dict[str, Array]:
         special_codes(random, source, shape),
         random.bits(source.bits, shape),
     )
-    return _operands(op, np.select([(names == name)[:, None] for name in NAMES], options, source.bits_dtype.type(0)))
+    codes = np.select([(names == name)[:, None] for name in NAMES], options, source.bits_dtype.type(0))
+    return _operands(op, codes, random)
 
 
 def sweep(op: Cvt) -> dict[str, Array]:
@@ -65,5 +76,5 @@ def sweep(op: Cvt) -> dict[str, Array]:
     else:
         codes = np.arange(1 << op.source.bits).astype(op.source.bits_dtype)
     if len(codes) ** op.count <= 1 << 16:
-        return _operands(op, np.stack(np.meshgrid(*[codes] * op.count), axis=-1).reshape(-1, op.count))
-    return _operands(op, np.stack([np.roll(codes, i * len(codes) // 7) for i in range(op.count)], axis=-1))
+        return _operands(op, np.stack(np.meshgrid(*[codes] * op.count), axis=-1).reshape(-1, op.count), Random(0))
+    return _operands(op, np.stack([np.roll(codes, i * len(codes) // 7) for i in range(op.count)], axis=-1), Random(0))

@@ -20,6 +20,7 @@ from mmasim.instructions import Instruction, Multiply
 from mmasim.instructions.complex import ComplexAtom
 from mmasim.instructions.cvt import Cvt
 from mmasim.instructions.evidence import CAPTURED_CHIPS
+from mmasim.instructions.mma import Mma
 from mmasim.instructions.movers import Movmatrix, RowTransfer
 from mmasim.instructions.wgmma import Wgmma
 from mmasim.instructions.wmma import DEFINED_ALIGNMENT, WORKING_ALIGNMENT, WmmaTransfer
@@ -115,7 +116,7 @@ def _settings(op: Instruction, request: Request) -> Operands:
 
 def _with_noise_in_unused(fragment: Fragment, registers: Array, random: Random) -> Array:
     fields = fragment.fields(registers)
-    noisy = np.where(fragment.used, fields, random.bits(fragment.container.bits, fields.shape))
+    noisy = np.where(fragment.used, fields, random.bits(fragment.format.bits, fields.shape))
     return join(noisy, fragment.container.bits, registers.dtype).reshape(registers.shape)
 
 
@@ -142,6 +143,17 @@ def _in_registers(op: Multiply, request: Request) -> Operands:
     operands = op.arrange(terms) | metadata | settings
     for name in "ab" if request.stress and "a" in operands else ():
         operands[name] = _with_noise_in_unused(op.fragment(name), operands[name], request.random)
+    return operands
+
+
+@draw.register
+def _mma(op: Mma, request: Request) -> Operands:
+    """Only the selected bytes of a scale register hold the scales, so that reading any other shows."""
+    operands = _in_registers(op, request)
+    for x in "ab" if op.product.scale else ():
+        scales = operands[f"sf_{x}"]
+        for cases, fragment in op.scale_fragments(x, operands):
+            scales[cases] = _with_noise_in_unused(fragment, scales[cases], request.random)
     return operands
 
 

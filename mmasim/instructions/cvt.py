@@ -9,14 +9,16 @@ import numpy as np
 
 from mmasim.arrays import Array
 from mmasim.chips import Chip
+from mmasim.errors import NotModelledError
 from mmasim.formats import Format, decode
 from mmasim.formats.packing import Container, join, split
-from mmasim.formats.rounding import round_bits
-from mmasim.formats.table import BF16, F16, F32, TF32
+from mmasim.formats.rounding import round_bits, round_stochastically
+from mmasim.formats.table import BF16, E2M1, E2M3, E3M2, F16, F32, TF32, UE8M0
 from mmasim.instructions.base import Instruction
 from mmasim.instructions.mma import FP8, spell
 from mmasim.instructions.operands import Operand, State
 
+FP6 = (E3M2, E2M3)
 NO, YES, EITHER = (False,), (True,), (False, True)
 # Results, elements in the result, sources, roundings, .relu, .satfinite, and the first compute capability.
 Row = tuple[tuple[Format, ...], int, tuple[Format, ...], tuple[str, ...], tuple[bool, ...], tuple[bool, ...], int]
@@ -31,7 +33,16 @@ TABLE: tuple[Row, ...] = (
     ((TF32,), 1, (F32,), ("rn", "rz"), EITHER, NO, 90),
     (FP8, 2, (F32, F16), ("rn",), EITHER, YES, 89),
     ((F16,), 2, FP8, ("rn",), EITHER, NO, 89),
+    ((TF32,), 1, (F32,), ("rn", "rz"), EITHER, YES, 100),
+    (FP6, 2, (F32,), ("rn",), EITHER, YES, 100),
+    ((E2M1,), 2, (F32, F16), ("rn",), EITHER, YES, 100),
+    ((F16,), 2, (*FP6, E2M1), ("rn",), EITHER, NO, 100),
+    ((UE8M0,), 2, (F32, BF16), ("rz", "rp"), NO, EITHER, 100),
+    ((BF16,), 2, (UE8M0,), ("rn",), NO, NO, 100),
+    ((F16, BF16), 2, (F32,), ("rs",), EITHER, EITHER, 100),
+    ((*FP8, *FP6, E2M1), 4, (F32,), ("rs",), EITHER, YES, 100),
 )
+LAST_STOCHASTIC = 103  # later chips have no .rs
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -54,22 +65,32 @@ class Cvt(Instruction):
     def source_names(self) -> str:
         return "abef"[: self.count] if self.source is F32 else "a"
 
+    @property
+    def random_bits(self) -> int:
+        """How many bits of each half of rbits .rs adds to the top of the discarded ones."""
+        return min(F32.fraction_bits - self.target.fraction_bits, 16)
+
     def _describe(self) -> tuple[list[Operand], Operand]:
         def word(name: str, fmt: Format, count: int) -> Operand:
             container = Container.of(fmt)
             return Operand(name, "registers", _type_name(fmt, count), container.bits * count, container=container)
 
         inputs = [word(name, self.source, self.count // len(self.source_names)) for name in self.source_names]
+        if self.rounding == "rs":
+            inputs.append(Operand("rbits", "registers", f"random bits, {self.random_bits} for each element"))
         return inputs, word("d", self.target, self.count)
 
-    def convert(self, codes: Array) -> Array:
-        """Convert raw codes, element by element."""
+    def convert(self, codes: Array, noise: Array | None = None) -> Array:
+        """Convert raw codes, element by element. `noise` is what .rs adds to each, in steps of the result."""
         if self.rounding == "rna":
             return self._expanded_rna(codes)
         values = decode(codes, self.source)
         if self.relu:
             values = np.where(values <= 0, 0.0, values)
-        return round_bits(values, self.target, self.rounding, self.satfinite)
+        if noise is not None:
+            return round_stochastically(values, self.target, noise, self.satfinite)
+        # ue8m0 takes the magnitude, so .rp rounds a negative number away from zero.
+        return round_bits(values if self.target.signed else np.abs(values), self.target, self.rounding, self.satfinite)
 
     def _expanded_rna(self, codes: Array) -> Array:
         """The compiler's integer code. Against the manual, it can turn a NaN into infinity or a finite number."""
@@ -81,9 +102,30 @@ class Cvt(Instruction):
         rounded = np.where(not_finite(codes), codes, codes + step // 2) & ~(step - 1)
         return np.where(not_finite(rounded) & self.satfinite, rounded - step, rounded)
 
+    def _noise(self, state: State) -> Array:
+        """[cases, count], lowest element first."""
+        if self.target is E2M1:
+            raise NotModelledError(
+                f"{self.name} is not modelled: the manual says which bytes of rbits a pair of elements shares, "
+                "but not in what order each element reads them, and no measurement is known"
+            )
+        halves = split(state["rbits"][:, None], 16)
+        if (unused := halves >> self.random_bits).any():
+            case, mask = int(np.argwhere(unused)[0, 0]), 0x10001 * ((1 << self.random_bits) - 1)
+            raise NotModelledError(
+                f"rbits is {state['rbits'][case]:#010x}{state.where(case)}; the manual wants zeros above the "
+                f"{self.random_bits} random bits of each half, so mask it with {mask:#x}"
+            )
+        if self.count == 4:  # a pair shares a half, which its upper element reads backwards: FlashInfer's measurement
+            backwards = join(split(halves[..., None], 1)[..., ::-1], 1, np.uint16)[..., 0]
+            halves = np.stack([halves, backwards], axis=-1).reshape(-1, 4)
+        return np.asarray(halves / (1 << self.random_bits))
+
     def _run(self, state: State) -> Array:
-        words = np.stack([state[name] for name in reversed(self.source_names)], axis=-1)
-        codes = self.convert(split(words, Container.of(self.source).bits))
+        container = Container.of(self.source)
+        fields = split(np.stack([state[name] for name in reversed(self.source_names)], axis=-1), container.bits)
+        container.require_zero_padding(fields, lambda case, byte: f"byte {byte} of a{state.where(case)}")
+        codes = self.convert(fields, self._noise(state) if self.rounding == "rs" else None)
         return join(codes, Container.of(self.target).bits, self.result.dtype)[:, 0]
 
 
@@ -94,7 +136,8 @@ def _type_name(fmt: Format, count: int) -> str:
 def forms(chip: Chip) -> Iterator[Cvt]:
     for targets, count, sources, roundings, relus, saturations, first in TABLE:
         choices = product(targets, sources, roundings, relus, saturations)
-        for target, source, rounding, relu, satfinite in choices if chip.sm >= first else ():
+        present = chip.sm >= first and (roundings != ("rs",) or chip.sm <= LAST_STOCHASTIC)
+        for target, source, rounding, relu, satfinite in choices if present else ():
             types = _type_name(target, count), _type_name(source, 1 if source is F32 else count)
             yield Cvt(
                 ptx=spell("cvt", rounding, relu and "relu", satfinite and "satfinite", *types),

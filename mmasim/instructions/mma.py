@@ -1,9 +1,11 @@
 """mma and mma.sp: one warp, with every operand in registers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
+
+import numpy as np
 
 from mmasim.arithmetic import Product, Terms
 from mmasim.arrays import Array
@@ -11,6 +13,7 @@ from mmasim.chips import Chip
 from mmasim.formats import Format
 from mmasim.formats.packing import Container
 from mmasim.formats.table import B1, BF16, E4M3, E5M2, F16, F32, F64, S4, S8, S32, TF32, U4, U8
+from mmasim.instructions import mma_kinds
 from mmasim.instructions.multiply import Multiply, refuse_options
 from mmasim.instructions.operands import Operand, State
 from mmasim.layouts import Fragment, registers
@@ -44,6 +47,13 @@ SPARSE: tuple[Row, ...] = (
     (INT8, (S32,), 16, (32, 64), 80),
     (INT4, (S32,), 16, (64, 128), 80),
 )
+ORDERED = "mma.sp::ordered_metadata"
+# Each family's table, and the forms of kind::f8f6f4 that ptxas takes beyond those in the manual.
+FAMILIES: tuple[tuple[str, tuple[Row, ...], tuple[Row, ...]], ...] = (
+    ("mma", DENSE, ((FP8, (F16, F32), 16, (16, 32), 100),)),
+    ("mma.sp", SPARSE, ()),
+    (ORDERED, (*SPARSE, (FP8, (F16,), 16, (64,), 120)), ((FP8, (F32,), 16, (64,), 100),)),
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -56,8 +66,12 @@ class Mma(Multiply):
 
     @property
     def defined_nibbles(self) -> tuple[int, ...]:
-        ordered = self.family.endswith("ordered_metadata") or (self.product.a.is_float and self.product.a.bits <= 8)
+        ordered = self.family == ORDERED or (self.product.a.is_float and self.product.a.bits <= 8)
         return self.pattern.nibbles if ordered else super().defined_nibbles
+
+    def container(self, fmt: Format) -> Container:
+        in_byte = fmt in mma_kinds.F8F6F4 and not self.product.packs_fp4
+        return Container.in_byte(fmt) if in_byte else Container.of(fmt)
 
     def _fragments(self) -> list[Fragment]:
         """Of A, B, C and D."""
@@ -75,17 +89,62 @@ class Mma(Multiply):
             Operand.holding("b", "B", b),
             Operand.holding("c", "C", c, default=0),
         ]
-        return inputs + self._metadata_operands(), Operand.holding("d", "D", d)
+        return inputs + self._metadata_operands() + self._scale_operands(), Operand.holding("d", "D", d)
+
+    def _scale_operands(self) -> list[Operand]:
+        if (scale := self.product.scale) is None:
+            return []
+        operands, count = [], self.product.scales
+        for x, threads, lanes in (("a", 2, "pair of lanes"), ("b", 4, "lane")):
+            operands += [
+                Operand.holding(f"sf_{x}", f"the scales of {x.upper()}", registers.block_scales(x, scale, count)),
+                _selector(f"byte_id_{x}", f"the first byte of sf_{x} that is read", range(0, 4, count)),
+                _selector(f"thread_id_{x}", f"which {lanes} of each quad supplies sf_{x}", range(threads)),
+            ]
+        return operands
+
+    def fragment(self, operand: str, *, selector: int = 0, byte_id: int = 0, thread_id: int = 0) -> Fragment:
+        """`byte_id` and `thread_id` are the selectors of sf_a or sf_b."""
+        fragment, name = super().fragment(operand, selector=selector), operand.lower()
+        if not name.startswith("sf_"):
+            return fragment
+        byte = self.operands[f"byte_id_{name[-1]}"].convert(byte_id)
+        thread = self.operands[f"thread_id_{name[-1]}"].convert(thread_id)
+        return replace(fragment, copy=int(4 * thread + byte) // self.product.scales)
+
+    def scale_fragments(self, x: str, selectors: Mapping[str, Array]) -> Iterator[tuple[Array, Fragment]]:
+        """The cases that share their selectors for the scales of "a" or "b", each time with what is read then."""
+        byte_ids, thread_ids = selectors[f"byte_id_{x}"], selectors[f"thread_id_{x}"]
+        for byte_id, thread_id in np.unique(np.stack([byte_ids, thread_ids], axis=1), axis=0):
+            cases = np.flatnonzero((byte_ids == byte_id) & (thread_ids == thread_id))
+            yield cases, self.fragment(f"sf_{x}", byte_id=byte_id, thread_id=thread_id)
+
+    def _read_scales(self, x: str, state: State) -> Array:
+        name = f"sf_{x}"
+        codes = np.empty((len(state), *self.fragment(name).shape), np.uint8)
+        for cases, fragment in self.scale_fragments(x, state.arrays):
+            fragment.require_zero_padding(state[name][cases], name, replace(state, cases=state.cases[cases]).where)
+            codes[cases] = fragment.gather(state[name][cases])
+        return codes
 
     def gather(self, state: State) -> Terms:
+        for name in "ab":
+            self.fragment(name).require_zero_padding(state[name], name, state.where)
         a, b, c = (self.fragment(name).gather(state[name]) for name in "abc")
-        return self._read_metadata(Terms(*(each.reshape(-1, *each.shape[-2:]) for each in (a, b, c))), state)
+        terms = Terms(*(each.reshape(-1, *each.shape[-2:]) for each in (a, b, c)))
+        if self.product.scale:
+            terms = replace(terms, sf_a=self._read_scales("a", state), sf_b=self._read_scales("b", state))
+        return self._read_metadata(terms, state)
 
     def arrange(self, terms: Terms, **options: Any) -> dict[str, Array]:
         refuse_options(options, self.name)
-        return {name: self.fragment(name).scatter(getattr(terms, name)) for name in "abc"} | self._arrange_metadata(
-            terms
-        )
+        names = ("a", "b", "c", "sf_a", "sf_b") if self.product.scale else "abc"
+        held = {name: self.fragment(name).scatter(getattr(terms, name)) for name in names}
+        return held | self._arrange_metadata(terms)
+
+
+def _selector(name: str, about: str, choices: range) -> Operand:
+    return Operand(name, "scalar", about, default=0, choices=tuple(choices))
 
 
 def spell(*parts: object) -> str:
@@ -102,21 +161,34 @@ def variants(p: Product, chip: Chip) -> list[Product]:
     return [replace(p, rounding=mode) for mode in F64_ROUNDINGS] if p.d is F64 else [p]
 
 
-def _products(table: tuple[Row, ...], chip: Chip) -> Iterator[Product]:
+def _products(family: str, table: tuple[Row, ...], chip: Chip) -> Iterator[Product]:
     for inputs, accumulators, m, depths, first in table:
         for k, d, a, b in product(depths, accumulators, inputs, inputs) if chip.sm >= first else ():
-            yield from variants(Product(m, 8, k, a, b, d, d, sparse=table is SPARSE), chip)
+            yield from variants(Product(m, 8, k, a, b, d, d, sparse=family != "mma"), chip)
 
 
-def _mma(family: str, chip: Chip, p: Product, layouts: tuple[str, str] = ("row", "col")) -> Mma:
-    modifier = p.rounding or (p.bit_op and f"{p.bit_op}.popc")
-    ptx = spell(family, "sync.aligned", p.shape, *layouts, p.satfinite and "satfinite", p.d, p.a, p.b, p.c, modifier)
+def _mma(family: str, chip: Chip, p: Product, layouts: tuple[str, str] = ("row", "col"), kind: str = "") -> Mma:
+    before = kind or (p.satfinite and "satfinite")
+    after = p.scale or p.rounding or (p.bit_op and f"{p.bit_op}.popc")
+    ptx = spell(family, "sync.aligned", p.shape, *layouts, before, p.d, p.a, p.b, p.c, after)
     return Mma(ptx=ptx, family=family, chip=chip, product=p, layouts=layouts)
+
+
+def _of_kind(family: str, kind: mma_kinds.Kind, chip: Chip, extra: tuple[Row, ...]) -> Iterator[Mma]:
+    row = (kind.inputs, kind.accumulators, 16, (kind.k << (family != "mma"),), mma_kinds.FIRST_SM)
+    if not kind.scalings:
+        for p in dict.fromkeys(_products(family, (*extra, row), chip)):
+            yield _mma(family, chip, p, kind=f"kind::{kind.name}")
+    for p, (scale, count) in product(_products(family, (row,), chip), kind.scalings):
+        for vector in [None] * (count == kind.default_scales) + [f"scale_vec::{count}X"]:
+            qualifiers = spell(f"kind::{kind.name}", "block_scale", vector)
+            yield _mma(family, chip, replace(p, scale=scale, scales=count), kind=qualifiers)
 
 
 def forms(chip: Chip) -> Iterator[Mma]:
     for a, b, (d, c) in product(("row", "col"), ("col", "row"), ((F16, F16), (F32, F16), (F32, F32))):
         yield _mma("mma", chip, Product(8, 8, 4, F16, F16, c, d), (a, b))
-    for family, table in (("mma", DENSE), ("mma.sp", SPARSE), ("mma.sp::ordered_metadata", SPARSE)):
-        for p in _products(table, chip):
-            yield _mma(family, chip, p)
+    for family, table, extra in FAMILIES:
+        yield from (_mma(family, chip, p) for p in _products(family, table, chip))
+        for kind in mma_kinds.KINDS.values() if family != "mma.sp" else ():
+            yield from _of_kind(family, kind, chip, extra)

@@ -10,7 +10,7 @@ from mmasim.arrays import Array
 from mmasim.chips import Chip
 from mmasim.errors import OperandError
 from mmasim.formats import Format
-from mmasim.formats.packing import split
+from mmasim.formats.packing import expand_chunks, split
 from mmasim.formats.table import B16
 from mmasim.instructions.base import Instruction
 from mmasim.instructions.mma import spell
@@ -18,6 +18,13 @@ from mmasim.instructions.operands import SMEM, Operand, State
 from mmasim.layouts import Fragment, registers, shared
 
 FIRST = {"ldmatrix": 75, "stmatrix": 90, "movmatrix": 75}
+FIRST_BYTE_SHAPES = 100
+PACKED_BITS = {"b8x16.b6x16_p32": 6, "b8x16.b4x16_p64": 4}  # of an element in shared memory
+BYTE_SHAPES = (  # family, shape, numbers of matrices, .trans, types
+    ("ldmatrix", "m16n16", (1, 2), True, ("b8", *PACKED_BITS)),
+    ("ldmatrix", "m8n16", (1, 2, 4), False, (*PACKED_BITS,)),
+    ("stmatrix", "m16n8", (1, 2, 4), True, ("b8",)),
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -25,6 +32,7 @@ class RowTransfer(Instruction):
     """ldmatrix or stmatrix. Row r of `layout` is the 16 bytes at the address that lane r gives."""
 
     layout: Fragment
+    packed_bits: int | None = None  # if set, a row starts with 16 elements this wide, and its other bytes are a gap
 
     @property
     def types(self) -> tuple[Format, ...]:
@@ -62,7 +70,10 @@ class RowTransfer(Instruction):
     def _run(self, state: State) -> Array:
         addresses = self._addresses(state)
         if self.family == "ldmatrix":
-            return self.layout.scatter(split(shared.read(state["smem"], addresses), self.layout.container.bits))
+            rows = shared.read(state["smem"], addresses)
+            if self.packed_bits:
+                rows = expand_chunks(rows, self.packed_bits)
+            return self.layout.scatter(split(rows, self.layout.container.bits))
         image = state["smem"].copy()
         shared.write(image, addresses, self.layout.gather(state["r"]))
         return image
@@ -87,5 +98,10 @@ def forms(chip: Chip) -> Iterator[Instruction]:
         if chip.sm >= FIRST[family]:
             ptx = spell(family, "sync.aligned.m8n8", f"x{count}", transposed and "trans", "shared.b16")
             yield RowTransfer(ptx=ptx, family=family, chip=chip, layout=registers.rows_of_eight(count, transposed))
+    for family, shape, counts, transposed, types in BYTE_SHAPES if chip.sm >= FIRST_BYTE_SHAPES else ():
+        for count, name in product(counts, types):
+            ptx = spell(family, "sync.aligned", shape, f"x{count}", transposed and "trans", "shared", name)
+            layout = registers.rows_of_bytes(shape, count)
+            yield RowTransfer(ptx=ptx, family=family, chip=chip, layout=layout, packed_bits=PACKED_BITS.get(name))
     if chip.sm >= FIRST["movmatrix"]:
         yield Movmatrix(ptx="movmatrix.sync.aligned.m8n8.trans.b16", family="movmatrix", chip=chip)

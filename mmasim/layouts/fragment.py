@@ -1,5 +1,6 @@
 """A fragment: which element of a matrix each thread holds in each slot of its registers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -108,6 +109,16 @@ class Fragment:
         """[cases, lanes, slots]: every container, padding included."""
         return split(registers[..., None] if self.single else registers, self.container.bits)
 
+    def require_zero_padding(self, registers: Array, name: str, where: Callable[[int], str]) -> None:
+        """Check the containers that the hardware reads. `where` names a case in the message."""
+
+        def place(case: int, lane: int, slot: int) -> str:
+            register, byte = divmod(slot, self.per_register)
+            return f"byte {byte} of {name} in lane {lane}, register {register}{where(case)}"
+
+        if self.container.padding:
+            self.container.require_zero_padding(self.fields(registers) * self.used, place)
+
     def gather(self, registers: Array) -> Array:
         """Raw registers [cases, ...] to raw codes [cases, *shape]."""
         fields = self.fields(registers).reshape(len(registers), self.index.size)
@@ -125,8 +136,9 @@ class Fragment:
         return self.scatter(codes).reshape(batch + self.register_shape)
 
     def unpack(self, registers: object) -> Array:
-        """Return the matrix that registers hold, in its own type."""
+        """Return the matrix that registers hold, in its own type. Nonzero padding is an error."""
         words = raw_bits(registers, "registers", self.register_bits)
         batch = leading(words, self.register_shape, "registers")
-        codes = self.gather(words.reshape(-1, *self.register_shape))
-        return codes.view(self.format.dtype).reshape(batch + self.shape)
+        words = words.reshape(-1, *self.register_shape)
+        self.require_zero_padding(words, "registers", lambda case: f" in case {case}" if batch else "")
+        return self.gather(words).view(self.format.dtype).reshape(batch + self.shape)

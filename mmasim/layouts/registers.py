@@ -4,7 +4,7 @@ A lane is 4g + t. Digits are explained in `fragment`.
 """
 
 from mmasim.formats.packing import Container
-from mmasim.formats.table import B16, F16, U4
+from mmasim.formats.table import B8, B16, F16, U4, Format
 from mmasim.layouts.fragment import Digit, Fragment
 
 G_ROWS: Digit = (8, 1, 0)
@@ -49,6 +49,14 @@ def metadata(m: int, groups: int, wide: bool, selector: int) -> Fragment:
     return Fragment((m, groups), Container.of(U4), (*quad, G_ROWS, warps), ((8, 0, 1),), selector, single=True)
 
 
+def block_scales(operand: str, fmt: Format, count: int) -> Fragment:
+    """The scales of "a", [16, count], or of "b", [count, 8]. Copies are numbered by thread-id and then by byte-id."""
+    container, other_bytes = Container.of(fmt), (4 // count, 0, 0)
+    if operand == "a":
+        return Fragment((16, count), container, ((2, 8, 0), (2, 0, 0), G_ROWS), ((count, 0, 1), other_bytes), 0, True)
+    return Fragment((count, 8), container, ((4, 0, 0), G_COLUMNS), ((count, 1, 0), other_bytes), 0, True)
+
+
 def quad_pairs(operand: str, layout: str, container: Container) -> Fragment:
     """f16 m8n8k4, where each pair of quads 16 lanes apart computes its own product: [product, row, column]."""
     product, down, right = (4, 1, 0, 0), (4, 0, 1, 0), (4, 0, 0, 1)
@@ -66,3 +74,13 @@ def rows_of_eight(count: int, transposed: bool) -> Fragment:
     """The m8n8 b16 matrices of ldmatrix and stmatrix. Row r is the 16 bytes at the address that lane r gives."""
     lanes, pair = (((4, 2, 0), G_COLUMNS), (2, 1, 0)) if transposed else (((4, 0, 2), G_ROWS), (2, 0, 1))
     return Fragment((8 * count, 8), Container.of(B16), lanes, (pair, (count, 8, 0)))
+
+
+def rows_of_bytes(shape: str, count: int) -> Fragment:
+    """The b8 matrices of ldmatrix and stmatrix, with rows as in `rows_of_eight`. Only m8n16 is not transposed."""
+    rows, lanes, slots = {
+        "m8n16": (8, ((4, 0, 4), G_ROWS), ((4, 0, 1),)),
+        "m16n16": (16, ((4, 4, 0), G_COLUMNS), ((4, 1, 0), (2, 0, 8))),
+        "m16n8": (8, ((4, 2, 0), G_COLUMNS), ((2, 1, 0), (2, 0, 8))),
+    }[shape]
+    return Fragment((rows * count, 16), Container.of(B8), lanes, (*slots, (count, rows, 0)))

@@ -33,7 +33,13 @@ def _metadata(op: Instruction, immediates: Immediates) -> list[object]:
 
 @body.register
 def _mma(op: Mma, immediates: Immediates) -> list[str]:
-    return [statement(op.ptx, vector(op.result), *(vector(op.operands[x]) for x in "abc"), *_metadata(op, immediates))]
+    lines, operands = [], [vector(op.result), *(vector(op.operands[x]) for x in "abc"), *_metadata(op, immediates)]
+    for x in "ab" if op.product.scale else ():
+        selectors = [f"byte_id_{x}", f"thread_id_{x}"]
+        for name in selectors:
+            lines += [f".reg .b16 %{name};", f"cvt.u16.u32 %{name}, {register(op.operands[name])};"]
+        operands += [register(op.operands[f"sf_{x}"]), f"{{%{selectors[0]}, %{selectors[1]}}}"]
+    return [*lines, statement(op.ptx, *operands)]
 
 
 @body.register
@@ -97,10 +103,17 @@ def _row_transfer(op: RowTransfer, immediates: Immediates) -> list[str]:
     return [f"add.u32 %near, %image, {register(op.operands['addr'])};", statement(op.ptx, *operands)]
 
 
-@body.register(Cvt)
-@body.register(Movmatrix)
-def _plain(op: Instruction, immediates: Immediates) -> list[str]:
-    return [statement(op.ptx, *map(register, [op.result, *op.operands.values()]))]
+@body.register
+def _movmatrix(op: Movmatrix, immediates: Immediates) -> list[str]:
+    return [statement(op.ptx, register(op.result), register(op.operands["a"]))]
+
+
+@body.register
+def _cvt(op: Cvt, immediates: Immediates) -> list[str]:
+    inputs = [register(operand) for operand in op.operands.values()]
+    if op.count == 4:
+        inputs[:4] = ["{" + ", ".join(inputs[:4]) + "}"]
+    return [statement(op.ptx, register(op.result), *inputs)]
 
 
 @body.register

@@ -1,0 +1,80 @@
+"""The `.kind` qualifiers of mma: what each takes, and which of its rules a spelling breaks."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mmasim.errors import either
+from mmasim.formats import FORMATS, Format
+from mmasim.formats.table import E2M1, E2M3, E3M2, E4M3, E5M2, F16, F32, UE4M3, UE8M0
+from mmasim.instructions import syntax
+
+F8F6F4 = (E4M3, E5M2, E3M2, E2M3, E2M1)
+FIRST_SM = 120  # of the kinds in full; kind::f8f6f4 with fp8 alone assembles from sm_100a on
+
+
+class Kind(NamedTuple):
+    name: str
+    inputs: tuple[Format, ...]  # of A and B, in any pair
+    accumulators: tuple[Format, ...]
+    k: int  # a sparse form has twice this
+    scalings: tuple[tuple[Format, int], ...] = ()  # the type of the scales, and how many a row has
+
+    @property
+    def default_scales(self) -> int | None:
+        """What a spelling without scale_vec has, where it may be left out."""
+        return self.scalings[0][1] if len(self.scalings) == 1 else None
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind("f8f6f4", F8F6F4, (F16, F32), 32),
+        Kind("mxf8f6f4", F8F6F4, (F32,), 32, ((UE8M0, 1),)),
+        Kind("mxf4", (E2M1,), (F32,), 64, ((UE8M0, 2),)),
+        Kind("mxf4nvf4", (E2M1,), (F32,), 64, ((UE8M0, 2), (UE4M3, 4))),
+    )
+}
+
+
+def _scaling_rules(kind: Kind, parts: list[str], scale_types: list[Format]) -> Iterator[str]:
+    counts = [int(match[1]) for part in parts if (match := re.fullmatch(r"scale_vec::(\d)x", part))]
+    if not kind.scalings:
+        if counts or scale_types or "block_scale" in parts:
+            yield "has no block scales, unlike kind::mxf8f6f4"
+        return
+    if "block_scale" not in parts:
+        yield "needs .block_scale"
+    scaling = (*scale_types, *counts) if counts else (*scale_types, kind.default_scales)
+    if scaling not in kind.scalings:
+        newer = " (4X with ue8m0 is from PTX 9.1 on, and is not modelled)" if scaling == (UE8M0, 4) else ""
+        allowed = either(f"scale_vec::{count}X with {fmt}" for fmt, count in kind.scalings)
+        yield f"takes {allowed}{newer if kind.name == 'mxf4nvf4' else ''}"
+
+
+def _kind_rules(kind: Kind, parts: list[str], types: list[Format]) -> Iterator[str]:
+    sparse, shapes = any(part.startswith("sp") for part in parts), [p for p in parts if re.fullmatch(r"m\d+n.*", p)]
+    short_fp8 = kind.name == "f8f6f4" and not sparse and shapes == ["m16n8k16"] and {*types[1:3]} <= {E4M3, E5M2}
+    if shapes != [f"m16n8k{kind.k << sparse}"] and not short_fp8:
+        yield f"has shape m16n8k{kind.k} when dense and m16n8k{2 * kind.k} when sparse"
+    if "sp" in parts:
+        yield "needs sp::ordered_metadata"
+    if not {*types[1:3]} <= {*kind.inputs}:
+        yield f"takes {either(kind.inputs)} for A and B"
+    if not {*types[:4:3]} <= {*kind.accumulators}:
+        yield f"takes {either(kind.accumulators)} for C and D"
+    yield from _scaling_rules(kind, parts, types[4:])
+
+
+def broken_rules(spelling: str) -> str | None:
+    """The rules of the kinds that a spelling of mma breaks, as a clause for an error message."""
+    opcode, *parts = syntax.qualifiers(spelling)
+    if opcode != "mma":
+        return None
+    types = [FORMATS[part] for part in parts if part in FORMATS]
+    named = [KINDS[name] for name in KINDS if f"kind::{name}" in parts]
+    if not named:
+        narrow = {*types} & {E3M2, E2M3, E2M1} or "block_scale" in parts
+        return f"fp6, fp4 and block scales need {either(f'kind::{name}' for name in KINDS)}" if narrow else None
+    rules = list(_kind_rules(named[0], parts, types))
+    return f"kind::{named[0].name} {', and '.join(rules)}" if rules else None
