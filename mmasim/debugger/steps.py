@@ -10,7 +10,7 @@ from mmasim.arrays import Array
 from mmasim.debugger import derivation, fitting
 from mmasim.debugger.written import SmemTile
 from mmasim.descriptors import TCGEN05, WGMMA, Table
-from mmasim.descriptors.bitfields import _integer as integer
+from mmasim.descriptors.bitfields import integer as integer
 from mmasim.descriptors.decoding import SMEM_TABLES
 from mmasim.descriptors.idesc import KINDS
 from mmasim.descriptors.meanings import DENSE_BYTES

@@ -8,7 +8,7 @@ import numpy as np
 
 from mmasim import formats
 from mmasim.arrays import Array
-from mmasim.descriptors.bitfields import _integer as integer
+from mmasim.descriptors.bitfields import integer as integer
 from mmasim.descriptors.cute import parse_layout
 from mmasim.descriptors.idesc import KINDS, find_kind
 from mmasim.descriptors.meanings import major_name

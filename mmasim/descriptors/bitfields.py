@@ -62,7 +62,7 @@ class Field:
             if value is None or value not in self.names:
                 raise DescriptorError(f"{self.name}={value!r} is not allowed; choose {self.choices}")
             return self.names.index(value) << self.lsb
-        number, largest = _integer(value, self.name), self.unit * (self.mask >> self.lsb)
+        number, largest = integer(value, self.name), self.unit * (self.mask >> self.lsb)
         if not 0 <= number <= largest:
             raise DescriptorError(f"{self.name}={number} is out of range; pass 0 to {largest}")
         if excess := number % self.unit:
@@ -77,7 +77,7 @@ class Field:
         return either(name for name in self.names if name is not None)
 
 
-def _integer(value: Any, name: str) -> int:
+def integer(value: Any, name: str) -> int:
     try:
         return operator.index(value)
     except TypeError:
@@ -108,7 +108,7 @@ class Table:
 
     def word(self, word: int) -> int:
         """Check a word's width. A negative one is taken as two's complement, as debuggers print it."""
-        number = _integer(word, "a descriptor")
+        number = integer(word, "a descriptor")
         if not -(1 << self.bits - 1) <= number < 1 << self.bits:
             raise DescriptorError(f"{number:#x} does not fit in the {self.bits} bits of a {self.name} descriptor")
         return number % (1 << self.bits)

@@ -144,6 +144,8 @@ def _type_rules(q: Qualifiers, values: Mapping[str, Any]) -> Iterator[Problem]:
 def _sparsity_rules(q: Qualifiers, values: Mapping[str, Any]) -> Iterator[Problem]:
     if q.sparse is not None and q.sparse != values["sparse"]:
         yield Problem("sparse", f"bit 2 must be {q.sparse:d}, since the instruction has {'' if q.sparse else 'no '}.sp")
+    if q.ashift and q.cta_group == 2 and values["sparse"] and values["m"] == 128:
+        yield Problem("m", "no source says how .ashift moves an A in half of the lanes (layout C)", "warning", True)
     if not (selector := values.get("sparsity_selector")):
         return
     if not values["sparse"]:

@@ -37,6 +37,11 @@ class Extent:
     def line_bytes(self) -> int:
         return (self.rows if self.mn_major else self.k) * self.container.bits // 8
 
+    @property
+    def padded(self) -> bool:
+        """fp6 and fp4 that take a byte each are packed 16 to a chunk, with the padding at its end."""
+        return bool(self.container.padding)
+
     def position(self, row: int, k: int) -> tuple[int, int]:
         """The line of an element, and its first byte in that line."""
         line, along = (k, row) if self.mn_major else (row, k)
@@ -49,14 +54,15 @@ class Extent:
 
     def to_lines(self, codes: Array) -> Array:
         """Raw codes [cases, rows, k] to bytes [cases, lines, line bytes]."""
-        return join(
-            self.container.wrap(codes.swapaxes(1, 2) if self.mn_major else codes),
-            self.container.bits,
-            np.uint8,
-        )
+        lines = codes.swapaxes(1, 2) if self.mn_major else codes
+        if self.padded:
+            return shared.pack_chunks(lines, self.container.format.bits)
+        return join(lines, self.container.bits, np.uint8)
 
     def from_lines(self, data: Array) -> Array:
-        codes = self.container.unwrap(split(data, self.container.bits))
+        codes = (
+            shared.unpack_chunks(data, self.container.format.bits) if self.padded else split(data, self.container.bits)
+        )
         return codes.swapaxes(1, 2) if self.mn_major else codes
 
 

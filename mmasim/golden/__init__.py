@@ -1,5 +1,6 @@
 """Golden fixtures: seeded inputs, the file format, and comparison."""
 
+from mmasim.golden import tcgen05  # noqa: F401  (registers its generators)
 from mmasim.golden.comparison import Comparison, Mismatch, compare
 from mmasim.golden.fixture import Fixture, Origin, generate
 from mmasim.golden.storage import load, save

@@ -7,6 +7,7 @@ import numpy as np
 from mmasim.arrays import Array
 from mmasim.formats.packing import join, split
 from mmasim.instructions import Instruction, Operand
+from mmasim.instructions.tcgen05 import Tcgen05Mma
 
 Operands = Mapping[str, Array]
 _CANDIDATES = 64  # tried in one launch
@@ -19,6 +20,14 @@ def _element_bits(op: Instruction, operand: Operand) -> int:
     return operand.container.bits if operand.container and operand.name != "e" else 0
 
 
+def _needed(op: Instruction, name: str, case: Operands, size: int) -> Array:
+    """The elements that stay. In tensor memory all but D do: metadata may not be zero, and copies must agree."""
+    if name != "tmem" or not isinstance(op, Tcgen05Mma):
+        return np.zeros(size, bool)
+    marked = op.write_tmem("d", np.ones((op.m, op.n), np.int8), address=case["d_tmem"])
+    return np.asarray(marked.reshape(size) == 0)
+
+
 def shrink(op: Instruction, case: Operands, differs: Callable[[Operands], Array]) -> tuple[dict[str, Array], int]:
     """Zero elements of one case [1, ...] until zeroing any other would hide the failure; also count those left.
 
@@ -27,14 +36,15 @@ def shrink(op: Instruction, case: Operands, differs: Callable[[Operands], Array]
     widths = {name: bits for name, operand in op.operands.items() if (bits := _element_bits(op, operand))}
     fields = [split(case[name].reshape(1, -1), bits)[0] for name, bits in widths.items()]
     ends = np.cumsum([len(each) for each in fields])
+    needed = np.concatenate([_needed(op, name, case, len(each)) for name, each in zip(widths, fields)])
 
     def batch(kept: Array) -> dict[str, Array]:
         operands = {name: np.repeat(array, len(kept), axis=0) for name, array in case.items()}
-        for (name, bits), values, mask in zip(widths.items(), fields, np.split(kept, ends[:-1], axis=1)):
+        for (name, bits), values, mask in zip(widths.items(), fields, np.split(kept | needed, ends[:-1], axis=1)):
             operands[name] = join(values * mask, bits, case[name].dtype).reshape(operands[name].shape)
         return operands
 
-    kept = np.concatenate(fields) != 0
+    kept = (np.concatenate(fields) != 0) & ~needed
     size = int(kept.sum())
     while True:
         size, live, before = max(size // 4, 1), np.flatnonzero(kept), kept.sum()

@@ -54,6 +54,11 @@ class Instruction(ABC):
         return self.chip.target
 
     @property
+    def cta_group(self) -> int:
+        """The CTAs whose memories one execution works on."""
+        return 1
+
+    @property
     def evidence(self) -> Evidence:
         return assess(self.chip, self.family)
 

@@ -10,7 +10,7 @@ from typing import cast
 from mmasim import chips
 from mmasim.chips import Chip
 from mmasim.errors import InstructionError, either, warn
-from mmasim.instructions import cute, cvt, mma, movers, syntax, wgmma, wmma
+from mmasim.instructions import cute, cvt, mma, movers, syntax, tcgen05, wgmma, wmma
 from mmasim.instructions.base import A_SOURCES, Instruction
 from mmasim.instructions.complex import ComplexAtom
 
@@ -23,7 +23,10 @@ _BY_OPCODE: dict[str, Forms] = {
     "stmatrix": movers.forms,
     "movmatrix": movers.forms,
     "cvt": cvt.forms,
+    "tcgen05": tcgen05.forms,
 }
+# For an opcode: the rule that speaks against a spelling on a chip, if one can be named.
+_WHY_NOT: dict[str, Callable[[str, Chip], str | None]] = {"tcgen05": tcgen05.why_not}
 _LONGEST_TEXT = 100_000
 _SUFFIXES = {suffix: source for source, (suffix, _) in A_SOURCES.items()}
 
@@ -61,11 +64,15 @@ def _nearest(spelling: str, candidates: Iterable[Instruction]) -> list[str]:
 
 def _unknown(spelling: str, chip: Chip) -> InstructionError:
     key = syntax.key(spelling)
+    rule = _WHY_NOT[key[0]](spelling, chip) if key[0] in _WHY_NOT else None
+    because = f" ({rule})" if rule else ""
     if elsewhere := [other.target for other in chips.CHIPS if key in _index(key[0], other)]:
-        return InstructionError(f"{chip.target} does not have {spelling}; it is on {either(elsewhere, 'and')}")
+        return InstructionError(f"{chip.target} does not have {spelling}{because}; it is on {either(elsewhere, 'and')}")
     same_opcode = [op for ops in _index(key[0], chip).values() for op in ops]
     nearest = either(_nearest(spelling, same_opcode or catalog(chip.target)))
-    return InstructionError(f"{spelling[:200]} is not an instruction on {chip.target}; the nearest are {nearest}")
+    return InstructionError(
+        f"{spelling[:200]} is not an instruction on {chip.target}{because}; the nearest are {nearest}"
+    )
 
 
 def _look_up(spelling: str, chip: Chip) -> Instruction:
@@ -75,12 +82,26 @@ def _look_up(spelling: str, chip: Chip) -> Instruction:
     return entries[0] if len(entries) == 1 else replace(entries[0], a_from=None)
 
 
+def _apply_tcgen05_operands(op: Instruction, operands: list[str]) -> Instruction:
+    """An instruction descriptor that is written out binds the instruction."""
+    numbers = {i: text for i, text in enumerate(operands) if re.fullmatch(r"(0[xX][\da-fA-F]+|\d+)[uU]?", text)}
+    if isinstance(op, tcgen05.UnboundMma) and (at := 3 + bool(op.qualifiers.sparse)) in numbers:
+        op = op.bind("+" + numbers.pop(at))
+    if numbers:
+        warn(
+            f"the text names only the form; pass the operand {either(numbers.values(), 'and')} to execute", UserWarning
+        )
+    return op
+
+
 def _apply_operands(op: Instruction, operands: list[str]) -> Instruction:
     """Pasted operands say where A comes from. Immediates are arguments of `execute`, so they must not get lost."""
     if len(operands) < 3:
         return op
-    if "smem" in op.a_sources:
+    if op.a_sources and op.family[:4] != "wmma":
         op = op.taking_a_from({"{": "registers", "[": "tmem"}.get(operands[1][0], "smem"))
+    if op.family.startswith("tcgen05"):
+        return _apply_tcgen05_operands(op, operands)
     trailing = (
         [operand for operand in op.form_for().operands.values() if operand.choices] if op.family[:4] != "wmma" else []
     )
@@ -102,9 +123,12 @@ def _from_ptx(text: str, chip: Chip) -> Instruction:
     pasted = (known or found)[0]
     op = _look_up(pasted.spelling, chip)
     for suffix in pasted.suffixes:
-        if suffix.upper() not in _SUFFIXES:
+        if suffix[0].isdigit():
+            op = op.bind(suffix)
+        elif suffix.upper() in _SUFFIXES:
+            op = op.taking_a_from(_SUFFIXES[suffix.upper()])
+        else:
             raise InstructionError(f"unknown suffix :{suffix} after {op.ptx}; choose {either(_SUFFIXES)}")
-        op = op.taking_a_from(_SUFFIXES[suffix.upper()])
     return _apply_operands(op, pasted.operands)
 
 

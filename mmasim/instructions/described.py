@@ -1,45 +1,142 @@
 """Matrix operands that an instruction reads from shared memory through descriptors."""
 
-from typing import NamedTuple
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from mmasim.arrays import Array
-from mmasim.descriptors import Table, smem
+from mmasim.arrays import Array, broadcast_batch, flatten_batch, leading
+from mmasim.descriptors import TCGEN05, Table, smem
 from mmasim.descriptors.tiles import Extent, Tile
-from mmasim.errors import DescriptorError
-from mmasim.instructions.operands import State
+from mmasim.errors import DescriptorError, OperandError
+from mmasim.formats import to_bits
+from mmasim.formats.packing import Container
+from mmasim.instructions.multiply import Multiply
+from mmasim.instructions.operands import SMEM, State
 from mmasim.layouts import shared
+
+K96_ROW_BYTES = 48
 
 
 class Placed(NamedTuple):
-    smem: Array  # [..., bytes]
+    smem: Array  # [..., bytes], or [..., 2, bytes] for a CTA pair
     descriptors: Array  # [row slices, K steps]
 
 
-def read_operand(operand: str, table: Table, extent: Extent, image: Array, state: State) -> Array:
-    """Raw codes [cases, rows, k] of "a" or "b", through the descriptors that `state` holds for it."""
-    words = state[f"desc_{operand}"]
+def read_operand(name: str, table: Table, extent: Extent, image: Array, state: State) -> Array:
+    """Raw codes [cases, rows, k], through the descriptors that `state` holds as `name`."""
+    words = state[name]
     addresses = smem.addresses(table, words, extent.mn_major, extent.lines, extent.line_bytes)
     if (outside := addresses + shared.CHUNK > image.shape[1]).any():
         case, line, chunk = np.argwhere(outside)[0]
         row, k = extent.element(line, chunk * shared.CHUNK)
+        element = {"desc_a": f"A[{row}, {k}]", "desc_b": f"B[{k}, {row}]"}.get(name, f"row {row}")
         address = addresses[case, line, chunk]
         raise DescriptorError(
-            f"desc_{operand} = {words[case]:#018x}{state.where(case)} reads "
-            f"{f'A[{row}, {k}]' if operand == 'a' else f'B[{k}, {row}]'} from the 16 bytes at address {address} "
-            f"({address:#x}), outside the {image.shape[1]} bytes of smem"
+            f"{name} = {words[case]:#018x}{state.where(case)} reads {element} from the 16 bytes at address "
+            f"{address} ({address:#x}), outside the {image.shape[1]} bytes of smem"
         )
-    return extent.from_lines(shared.read(image, addresses))
+    data, fmt = shared.read(image, addresses), extent.container.format
+    if extent.padded and (dirty := shared.chunk_padding(data, fmt.bits)).any():
+        case, line, chunk = np.argwhere(dirty)[0]
+        state.warn(
+            f"padding of {name}",
+            f"{name}{state.where(case)} reads 16 bytes at address {addresses[case, line, chunk]} whose last "
+            f"{shared.CHUNK - 2 * fmt.bits} are not zero; they are padding after 16 packed {fmt} elements, and ignored",
+        )
+    return extent.from_lines(data)
+
+
+def _descriptor(tile: Tile, table: Table, read: Extent, row: int, k: int) -> int:
+    """As `Tile.descriptor`, but a K=96 row may pass the end of a 128-byte swizzle row, with an absolute LBO."""
+    room = tile.swizzle.width - tile.extent.position(row, k)[1] % tile.swizzle.width
+    k96 = table is TCGEN05 and not read.mn_major and read.line_bytes == K96_ROW_BYTES
+    if not k96 or room >= read.line_bytes or tile.swizzle is shared.NO_SWIZZLE:
+        return tile.descriptor(table, read, row, k)
+    if tile.swizzle.width < 128:
+        raise DescriptorError(f"a K=96 row does not fit swizzle {tile.swizzle.name} at k {k}; use 128B or none")
+    head = replace(read, k=room * 8 // read.container.bits)
+    first = table.decode(tile.descriptor(table, head, row, k))
+    rest = table.decode(tile.descriptor(table, head, row, k + head.k))["start_address"]
+    return table.encode(**first | {"lbo_mode": "absolute", "leading_byte_offset": rest})
 
 
 def tile_descriptors(tile: Tile, table: Table, read: Extent) -> Array:
     """[row slices, K steps]: the descriptor of each instruction-sized part of a tile."""
     whole = tile.extent
-    if whole.rows % read.rows or whole.k % read.k or not (whole.rows and whole.k):
-        raise DescriptorError(
-            f"a tile of {whole.rows} (M or N) by {whole.k} (K) is not a whole number of this instruction's "
-            f"{read.rows} by {read.k}; pad it with zeros"
-        )
+    _require_whole(whole.rows, whole.k, read.rows, read.k)
     rows, steps = range(0, whole.rows, read.rows), range(0, whole.k, read.k)
-    return np.array([[tile.descriptor(table, read, row, k) for k in steps] for row in rows], np.uint64)
+    return np.array([[_descriptor(tile, table, read, row, k) for k in steps] for row in rows], np.uint64)
+
+
+def _require_whole(rows: int, k: int, rows_read: int, k_read: int) -> None:
+    if rows % rows_read or k % k_read or not (rows and k):
+        raise DescriptorError(
+            f"a tile of {rows} (M or N) by {k} (K) is not a whole number of this instruction's "
+            f"{rows_read} by {k_read}; pad it with zeros"
+        )
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Described(Multiply):
+    """A multiply that reads B, and maybe A, from shared memory. Each CTA holds an equal share of their rows."""
+
+    descriptor_table: ClassVar[Table]
+
+    @property
+    def in_smem(self) -> str:
+        """The operands that descriptors describe."""
+        return "ab" if self.a_from in (None, "smem") else "b"
+
+    @abstractmethod
+    def mn_major(self, operand: str, major: str | None) -> bool:
+        """Check a major-ness of "a" or "b". None is the one that the instruction has, or else K."""
+
+    def extent(self, operand: str, mn_major: bool) -> Extent:
+        """What one descriptor of "a" or "b" reads in one CTA."""
+        p = self.product
+        fmt, rows, k = (p.a, p.m, p.stored_k) if operand == "a" else (p.b, p.n, p.k)
+        return Extent(Container(fmt, self.container(fmt).bits), rows // self.cta_group, k, mn_major)
+
+    def _swizzle(self, swizzle: str | int | None, extent: Extent) -> shared.Swizzle:
+        return shared.find_swizzle(swizzle)
+
+    def _lay(
+        self, operand: str, codes: Array, image: Array, swizzle: str | int | None, major: str | None, address: int
+    ) -> Placed:
+        """Lay raw codes [cases, rows, k] over images [cases * CTAs, bytes]."""
+        read, (cases, rows, k) = self.extent(operand, self.mn_major(operand, major)), codes.shape
+        _require_whole(rows, k, read.rows * self.cta_group, read.k)
+        tile = Tile(replace(read, rows=rows // self.cta_group, k=k), self._swizzle(swizzle, read), address)
+        descriptors = tile_descriptors(tile, self.descriptor_table, read)
+        shares = codes.reshape(cases, len(descriptors), self.cta_group, read.rows, k).swapaxes(1, 2)
+        return Placed(tile.write(image, shares.reshape(cases * self.cta_group, tile.extent.rows, k)), descriptors)
+
+    def place(
+        self,
+        operand: str,
+        matrix: object,
+        *,
+        swizzle: str | int | None = "128B",
+        major: str | None = None,
+        address: int = 0,
+        smem: object = None,
+    ) -> Placed:
+        """Lay a tile of "a" [..., M, K] or "b" [..., K, N] into shared memory, and return its descriptors.
+
+        The tile may span several instructions each way. A sparse A is given compressed. `major` is "K" unless an
+        instruction descriptor says otherwise. `smem` is an image to start from; the one returned is a copy, grown
+        as needed.
+        """
+        if (operand := str(operand).lower()) not in ("a", "b"):
+            raise OperandError(f"place takes the operand 'a' or 'b', not {operand!r}")
+        codes = to_bits(matrix, getattr(self.product, operand), operand.upper())
+        ctas = (2,) * (self.cta_group - 1)
+        image = np.zeros((*ctas, 0), np.uint8) if smem is None else SMEM.convert(smem)
+        batch = broadcast_batch(
+            {operand: leading(codes, (None, None), operand), "smem": leading(image, (*ctas, None), "smem")}
+        )
+        codes = flatten_batch(codes if operand == "a" else codes.swapaxes(-1, -2), batch, 2)
+        image, descriptors = self._lay(operand, codes, flatten_batch(image, batch + ctas, 1), swizzle, major, address)
+        return Placed(image.reshape(*batch, *ctas, image.shape[1]), descriptors)

@@ -36,11 +36,25 @@ PUBLISHED = {
     "sm_89": (*_ONE_STEP, *_FP8),
     "sm_100a": ("k16 f16.f16.f16", "k16 f32.f16.f16", "k16 f32.bf16.bf16", "k4 f32.tf32.tf32", *_FP8),
 }
+SF_TENSOR = "sf-tensor/tcgen05"
+# The dense tcgen05.mma products of that project's B200 results: K and types of D, A and B, then any scales.
+PUBLISHED_TCGEN05 = (
+    "k8 f32.tf32.tf32",
+    *(f"k16 f32.{ab}.{ab}" for ab in ("f16", "bf16")),
+    *(f"k32 f32.{ab}.{ab}" for ab in ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1")),
+    *(f"k32 s32.{a}.{b}" for a in ("s8", "u8") for b in ("s8", "u8")),
+    "k32 f32.e2m1.e2m1 1 ue8m0",
+    *(f"k64 f32.e2m1.e2m1 {scales}" for scales in ("2 ue8m0", "4 ue8m0", "4 ue4m3")),
+)
+
+
+def _signature(p: Product) -> str:
+    return f"k{p.k} {p.d}.{p.a}.{p.b}" + (f" {p.scales} {p.scale}" if p.scale else "")
 
 
 def _is_published(chip: Chip, p: Product) -> bool:
     same_unit = (p.m == 8) == (chip.sm == 70)  # later chips run m8n8k4 on other hardware
-    return same_unit and p.c is p.d and f"k{p.k} {p.d}.{p.a}.{p.b}" in PUBLISHED.get(chip.target, ())
+    return same_unit and p.c is p.d and _signature(p) in PUBLISHED.get(chip.target, ())
 
 
 def assess(chip: Chip, family: str, product: Product | None = None) -> Evidence:
@@ -48,4 +62,7 @@ def assess(chip: Chip, family: str, product: Product | None = None) -> Evidence:
         return Evidence("captured", "captured", "this project's fixtures")
     if product and family == "mma" and _is_published(chip, product):
         return Evidence("published", "derived", KHATTAK)
+    plain_on_b200 = family in ("tcgen05.mma", "tcgen05.mma.bs") and chip.target == "sm_100a"
+    if product and plain_on_b200 and _signature(product) in PUBLISHED_TCGEN05 and not product.satfinite:
+        return Evidence("published", "derived", SF_TENSOR)  # none of its results saturates
     return DERIVED

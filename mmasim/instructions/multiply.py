@@ -62,6 +62,10 @@ class Multiply(Instruction):
         """How an element of A or B sits in a register."""
         return Container.of(fmt)
 
+    def signed(self, terms: Terms) -> Terms:
+        """Apply the negations that belong to the instruction itself. Doing so twice undoes them."""
+        return terms
+
     # Where the operands live.
 
     @abstractmethod
@@ -164,7 +168,8 @@ class Multiply(Instruction):
             mask = None if keep is None else sparsity.keep_mask(keep, codes["A"].shape)
             codes["rows"] = self.pattern.stored_columns(codes["A"], p.a, mask)
             codes["A"] = np.take_along_axis(codes["A"], codes["rows"], -1)
-        return Terms(**{name.lower(): flatten_batch(array, batch, 2) for name, array in codes.items()}), batch
+        flat = {name.lower(): flatten_batch(array, batch, 2) for name, array in codes.items()}
+        return self.signed(Terms(**flat)), batch
 
     def __call__(
         self,

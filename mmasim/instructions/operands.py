@@ -51,12 +51,17 @@ class Operand:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.int32) if self.choices else unsigned(self.bits)
 
+    @property
+    def listed_choices(self) -> str:
+        """A long list has no gaps."""
+        return either(self.choices) if len(self.choices) < 8 else f"{min(self.choices)} to {max(self.choices)}"
+
     def convert(self, value: object) -> Array:
         """A user's value as raw words."""
         array = as_array(value, self.name)
         if self.choices:
             if (bad := ~np.isin(array, self.choices)).any():
-                raise OperandError(f"{first(self.name, bad)} is {array[bad][0]}; pass {either(self.choices)}")
+                raise OperandError(f"{first(self.name, bad)} is {array[bad][0]}; pass {self.listed_choices}")
             return array.astype(self.dtype)
         if self.format and array.dtype == self.format.dtype and array.itemsize * 8 == self.bits:
             return array.view(self.dtype)
@@ -110,6 +115,11 @@ class State:
         index = [int(at) for at in np.unravel_index(self.cases[case], self.batch)] if self.batch else []
         return f" in case {index}" if index else ""
 
+    def only(self, chosen: slice | Array) -> "State":
+        """Some of the cases."""
+        arrays = {name: array[chosen] for name, array in self.arrays.items()}
+        return replace(self, arrays=arrays, cases=self.cases[chosen])
+
     def warn(self, topic: str, message: str) -> None:
         """Warn of undefined behaviour, once per call and topic."""
         if topic not in self.warned:
@@ -128,8 +138,7 @@ class State:
             immediates = {name: int(self[name][members[0]]) for name in names}
             for start in range(0, len(members), most):
                 chosen = slice(start, start + most) if len(settings) == 1 else members[start : start + most]
-                arrays = {name: array[chosen] for name, array in self.arrays.items()}
-                yield replace(self, arrays=arrays, cases=self.cases[chosen], immediates=immediates)
+                yield replace(self.only(chosen), immediates=immediates)
 
 
 def check_operands(operands: Mapping[str, Operand], given: Mapping[str, object], owner: str) -> State:

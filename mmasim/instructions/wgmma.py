@@ -8,20 +8,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mmasim.arithmetic import Product, Terms
-from mmasim.arrays import Array, broadcast_batch, flatten_batch, leading
+from mmasim.arrays import Array
 from mmasim.chips import Chip
-from mmasim.descriptors import WGMMA
-from mmasim.descriptors.tiles import Extent, Tile, is_mn_major
+from mmasim.descriptors import WGMMA, Table
+from mmasim.descriptors.tiles import Extent, is_mn_major
 from mmasim.errors import OperandError
-from mmasim.formats import Format, to_bits
+from mmasim.formats import Format
 from mmasim.formats.packing import Container
 from mmasim.formats.table import B1, BF16, F16, F32, S32, TF32
-from mmasim.instructions.described import Placed, read_operand, tile_descriptors
+from mmasim.instructions.described import Described, read_operand
 from mmasim.instructions.mma import FP8, INT8, spell, variants
-from mmasim.instructions.multiply import Multiply, refuse_options
+from mmasim.instructions.multiply import refuse_options
 from mmasim.instructions.operands import SMEM, Operand, State
 from mmasim.layouts import registers
-from mmasim.layouts.shared import find_swizzle
 
 TARGET = "sm_90a"
 ROW_BITS = 256  # of the stored part of a row of A
@@ -39,29 +38,25 @@ TYPES: tuple[tuple[tuple[Format, ...], tuple[Format, ...]], ...] = (
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Wgmma(Multiply):
+class Wgmma(Described):
     threads: ClassVar[int] = 128
+    descriptor_table: ClassVar[Table] = WGMMA
 
     @property
     def a_sources(self) -> tuple[str, ...]:
         return "smem", "registers"
 
     @property
-    def in_smem(self) -> str:
-        """The operands that descriptors describe."""
-        return "b" if self.a_from == "registers" else "ab"
-
-    @property
     def can_transpose(self) -> bool:
         return self.product.a.bits == 16
 
+    def mn_major(self, operand: str, major: str | None) -> bool:
+        return major is not None and is_mn_major(major)
+
     def extent(self, operand: str, mn_major: bool) -> Extent:
-        """What one descriptor of "a" or "b" reads."""
-        p = self.product
         if mn_major and not self.can_transpose:
-            raise OperandError(f"wgmma reads {p.a} only K-major; f16 and bf16 can be MN-major too")
-        fmt, rows, k = (p.a, p.m, p.stored_k) if operand == "a" else (p.b, p.n, p.k)
-        return Extent(Container.of(fmt), rows, k, mn_major)
+            raise OperandError(f"wgmma reads {self.product.a} only K-major; f16 and bf16 can be MN-major too")
+        return super().extent(operand, mn_major)
 
     def _describe(self) -> tuple[list[Operand], Operand]:
         p = self.product
@@ -98,7 +93,7 @@ class Wgmma(Multiply):
             problem = f"desc_{operand} = {word:#018x}{state.where(stray[0])}: {WGMMA.validate(word)[0]}"
             state.warn(operand, f"{problem}; Hopper ignores such bits")
         extent = self.extent(operand, bool(state.immediates.get(f"trans_{operand}")))
-        return read_operand(operand, WGMMA, extent, state["smem"], state)
+        return read_operand(f"desc_{operand}", WGMMA, extent, state["smem"], state)
 
     def gather(self, state: State) -> Terms:
         c = self.fragment("c").gather(state["c"])
@@ -124,41 +119,11 @@ class Wgmma(Multiply):
             if x not in self.in_smem:
                 operands[x] = self.fragment(x).scatter(codes)
                 continue
-            tile = Tile(self.extent(x, is_mn_major(major)), find_swizzle(swizzle), image.shape[1])
-            image = tile.write(image, codes)
-            operands[f"desc_{x}"] = np.full(cases, tile.descriptor(WGMMA, tile.extent), np.uint64)
-            if tile.extent.mn_major:
+            image, descriptors = self._lay(x, codes, image, swizzle, major, image.shape[1])
+            operands[f"desc_{x}"] = np.full(cases, descriptors[0, 0])
+            if is_mn_major(major):
                 operands[f"trans_{x}"] = np.ones(cases, np.int32)
         return operands | {"smem": image}
-
-    def place(
-        self,
-        operand: str,
-        matrix: object,
-        *,
-        swizzle: str | int | None = "128B",
-        major: str = "K",
-        address: int = 0,
-        smem: object = None,
-    ) -> Placed:
-        """Lay a tile of "a" [..., M, K] or "b" [..., K, N] into shared memory, and return its descriptors.
-
-        The tile may span several instructions each way. A sparse A is given compressed. `smem` is an image to
-        start from; the one returned is a copy, grown as needed.
-        """
-        if (operand := str(operand).lower()) not in ("a", "b"):
-            raise OperandError(f"place takes the operand 'a' or 'b', not {operand!r}")
-        read = self.extent(operand, is_mn_major(major))
-        codes = to_bits(matrix, read.container.format, operand.upper())
-        image = np.zeros(0, np.uint8) if smem is None else SMEM.convert(smem)
-        batch = broadcast_batch(
-            {operand: leading(codes, (None, None), operand), "smem": leading(image, (None,), "smem")}
-        )
-        codes = flatten_batch(codes if operand == "a" else codes.swapaxes(-1, -2), batch, 2)
-        tile = Tile(replace(read, rows=codes.shape[1], k=codes.shape[2]), find_swizzle(swizzle), address)
-        descriptors = tile_descriptors(tile, WGMMA, read)
-        image = tile.write(flatten_batch(image, batch, 1), codes)
-        return Placed(image.reshape(*batch, image.shape[1]), descriptors)
 
 
 def forms(chip: Chip) -> Iterator[Wgmma]:

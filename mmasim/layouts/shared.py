@@ -93,3 +93,26 @@ def write(smem: Array, addresses: Array, data: Array, cases: Array | None = None
     """The inverse of `read`, in place, for all images or those in `cases`."""
     chunks = np.ascontiguousarray(data).view(np.uint8).view(_CHUNK_TYPE)
     _chunks(smem)[(np.arange(len(smem)) if cases is None else cases)[:, None, None], addresses // CHUNK] = chunks
+
+
+def _by_chunk(data: Array) -> Array:
+    return data.reshape(*data.shape[:-1], data.shape[-1] // CHUNK, CHUNK)
+
+
+def pack_chunks(codes: Array, bits: int) -> Array:
+    """Every 16 codes of 4 or 6 bits packed from the lowest bit of a chunk, and then padded with zeros."""
+    each = np.unpackbits(_by_chunk(codes)[..., None], axis=-1, count=bits, bitorder="little")
+    chunks = np.zeros(each.shape[:-1], np.uint8)
+    chunks[..., : 2 * bits] = np.packbits(each.reshape(*each.shape[:-2], CHUNK * bits), axis=-1, bitorder="little")
+    return chunks.reshape(codes.shape)
+
+
+def unpack_chunks(data: Array, bits: int) -> Array:
+    """The inverse of `pack_chunks`. The padding is dropped."""
+    each = np.unpackbits(_by_chunk(data), axis=-1, count=CHUNK * bits, bitorder="little")
+    return np.packbits(each.reshape(*each.shape[:-1], CHUNK, bits), axis=-1, bitorder="little").reshape(data.shape)
+
+
+def chunk_padding(data: Array, bits: int) -> Array:
+    """[..., chunks]: whether the padding of a chunk is not zero."""
+    return np.asarray(_by_chunk(data)[..., 2 * bits :].any(axis=-1))

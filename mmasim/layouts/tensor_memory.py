@@ -1,3 +1,184 @@
-"""Where an element lives in tensor memory."""
+"""Where an element lives in tensor memory (PTX manual, "Data Path Layout Organization", and CUTLASS's fragments)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mmasim.arrays import Array
+from mmasim.errors import OperandError
+from mmasim.formats.packing import Container
+from mmasim.formats.table import U4
+from mmasim.layouts.fragment import Digit, Fragment
 
 LANES, COLUMNS = 128, 512
+QUARTER = 32  # the lanes that one warp reaches
+
+
+class Cell(NamedTuple):
+    """Where an element lives, counted from its operand's address. `bits` is the inclusive range of its code."""
+
+    cta: int
+    lane: int
+    column: int
+    bits: tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A map between a matrix and tensor memory. Its arrays are [copies, rows, columns].
+
+    Images are flat, [cases, CTAs * lanes * columns], and `origin` [cases] is the flat index of the operand's address.
+    """
+
+    container: Container
+    cta: Array
+    lane: Array
+    slot: Array  # containers from the start of the lane
+
+    @classmethod
+    def of(cls, container: Container, cta: Array | int, lane: Array, slot: Array) -> "Cells":
+        """From arrays that broadcast to [..., rows, columns], where the leading axes number copies."""
+        arrays = np.broadcast_arrays(cta, lane, slot)
+        return cls(container, *(each.reshape(-1, *each.shape[-2:]) for each in arrays))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.lane.shape[1:]
+
+    @property
+    def copies(self) -> int:
+        return len(self.lane)
+
+    @cached_property
+    def columns(self) -> int:
+        return int(self.slot.max()) * self.container.bits // 32 + 1
+
+    @cached_property
+    def index(self) -> Array:
+        """The flat index of each element's cell."""
+        return np.asarray((self.cta * LANES + self.lane) * COLUMNS + self.slot * self.container.bits // 32)
+
+    @cached_property
+    def _shift(self) -> Array:
+        return np.asarray(self.slot * self.container.bits % 32, np.uint32)
+
+    def locate(self, *position: int) -> list[Cell]:
+        """Every copy of the element at this row and column."""
+        if len(position) != 2 or not all(0 <= at < size for at, size in zip(position, self.shape)):
+            raise OperandError(f"{list(position)} is not an element of a {' x '.join(map(str, self.shape))} matrix")
+        places = (each[:, position[0], position[1]].tolist() for each in (self.cta, self.lane, self.index, self._shift))
+        low, high = self.container.shift, self.container.shift + self.container.format.bits - 1
+        return [Cell(cta, lane, at % COLUMNS, (bit + low, bit + high)) for cta, lane, at, bit in zip(*places)]
+
+    def read(self, images: Array, origin: Array) -> Array:
+        """[cases, copies, rows, columns]: every container, padding included."""
+        words = images[np.arange(len(images))[:, None, None, None], origin[:, None, None, None] + self.index]
+        return np.asarray(words >> self._shift & np.uint32((1 << self.container.bits) - 1))
+
+    def write(self, images: Array, origin: Array, codes: Array) -> None:
+        """Put raw codes [cases, rows, columns] into every copy, in place. Other containers of a cell are kept."""
+        fields = np.broadcast_to(codes[:, None], (len(codes), *self.index.shape)).astype(np.uint32)
+        cases, mask = np.arange(len(images))[:, None], np.uint32((1 << self.container.bits) - 1)
+        for shift in np.unique(self._shift):
+            chosen = self._shift == shift
+            at = cases, origin[:, None] + self.index[chosen]
+            images[at] = images[at] & ~(mask << shift) | fields[:, chosen] << shift + self.container.shift
+
+
+@dataclass(frozen=True)
+class DataPath:
+    """How the rows of A and D lie over the lanes.
+
+    Fewer than 128 rows either take 16 lanes of each quarter (`half`), or repeat in blocks that share out N.
+    """
+
+    name: str
+    ctas: int
+    rows: int  # in one CTA
+    half: bool = False
+
+    @property
+    def blocks(self) -> int:
+        return 1 if self.half else LANES // self.rows
+
+    @property
+    def first_lanes(self) -> tuple[int, ...]:
+        """The lanes that the addresses of A, D and metadata may name."""
+        return (0, 16) if self.half else (0,)
+
+    def _rows(self) -> tuple[Array, Array]:
+        """The CTA [M, 1] of each row, and its lane [blocks, M, 1]."""
+        cta, row = np.divmod(np.arange(self.ctas * self.rows)[:, None], self.rows)
+        lane = row // 16 * QUARTER + row % 16 if self.half else row
+        return cta, lane + self.rows * np.arange(self.blocks)[:, None, None]
+
+    def accumulator(self, n: int, container: Container) -> Cells:
+        cta, lane = self._rows()
+        block, column = np.divmod(np.arange(n), n // self.blocks)
+        return Cells.of(container, cta, lane[0] + self.rows * block, column)
+
+    def multiplicand(self, k: int, container: Container) -> Cells:
+        """A, or the stored columns of a sparse A."""
+        return Cells.of(container, *self._rows(), np.arange(k))
+
+    def metadata(self, groups: int, selector: int) -> Cells:
+        """One nibble per group. With 8 groups, rows r and r + 8 share two lanes, half a word each."""
+        (cta, lane), group = self._rows(), np.arange(groups)
+        if groups > 8:
+            return Cells.of(Container.of(U4), cta, lane, group)
+        upper = lane // 8 % 2
+        return Cells.of(Container.of(U4), cta, lane + 8 * (group // 4 - upper), 8 * selector + 4 * upper + group % 4)
+
+    def scales_a(self, count: int, first_byte: int, container: Container) -> Cells:
+        cta, row = np.divmod(np.arange(self.ctas * self.rows)[:, None], self.rows)
+        quarter = np.arange(4)[:, None, None]
+        slot = _scale_slot(row, first_byte + np.arange(count), self.rows)
+        return Cells.of(container, cta, row % QUARTER + QUARTER * quarter, slot)
+
+    def scales_b(self, count: int, first_byte: int, n: int, container: Container) -> Cells:
+        """Every CTA has all of them. Each block of N has its own in its own lanes."""
+        block, column = np.divmod(np.arange(n), n // self.blocks)
+        cta, quarter = np.arange(self.ctas)[:, None, None, None], np.arange(4 // self.blocks)[:, None, None]
+        slot = _scale_slot(column, first_byte + np.arange(count)[:, None], n)
+        return Cells.of(container, cta, column % QUARTER + QUARTER * quarter + self.rows * block, slot)
+
+
+def _scale_slot(line: Array, byte: Array, lines: int) -> Array:
+    """Bytes past the fourth, which only K=96 reaches, continue after the columns of all the 128-line tiles."""
+    return np.asarray(4 * (line // QUARTER + byte // 4 * 4 * -(-lines // LANES)) + byte % 4)
+
+
+def data_path(m: int, cta_group: int, ws: bool, sparse: bool) -> DataPath:
+    rows = m // cta_group
+    if cta_group == 2:
+        return DataPath("A" if rows == LANES else "C" if sparse else "B", 2, rows, half=rows < LANES and sparse)
+    return DataPath({128: "D", 64: "E" if ws else "F", 32: "G"}[m], 1, rows, half=rows < LANES and not ws)
+
+
+# For each shape of tcgen05.ld and st: its lanes, the columns of one repeat, the digits of a thread's number, and
+# the digits that number the registers of one repeat. The two halves of 16x32bx2 are taken as one access here.
+TRANSFER_SHAPES: dict[str, tuple[int, int, tuple[Digit, ...], tuple[Digit, ...]]] = {
+    "32x32b": (32, 1, ((32, 1, 0),), ()),
+    "16x64b": (16, 2, ((2, 8, 0), (2, 0, 1), (8, 1, 0)), ()),
+    "16x32bx2": (16, 1, ((16, 1, 0),), ()),
+    "16x128b": (16, 4, ((4, 0, 1), (8, 1, 0)), ((2, 8, 0),)),
+    "16x256b": (16, 8, ((4, 0, 2), (8, 1, 0)), ((2, 0, 1), (2, 8, 0))),
+}
+
+
+def transfer(shape: str, repeats: int, container: Container) -> Fragment:
+    """The registers of a warp, as a matrix of lanes by columns. With 16-bit containers each is one column."""
+    lanes, width, threads, registers = TRANSFER_SHAPES[shape]
+    halves, per_word = 2 if shape == "16x32bx2" else 1, 32 // container.bits
+
+    def widened(*digits: Digit) -> tuple[Digit, ...]:
+        return tuple((radix, down, right * per_word) for radix, down, right in digits)
+
+    return Fragment(
+        (lanes, halves * repeats * width * per_word),
+        container,
+        widened(*threads, (halves, 0, repeats)),
+        ((per_word, 0, 1), *widened(*registers, (repeats, 0, width))),
+    )

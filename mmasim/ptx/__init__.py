@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from mmasim.instructions import Instruction
+from mmasim.ptx import tcgen05  # noqa: F401  (registers its bodies)
 from mmasim.ptx.bodies import body
 from mmasim.ptx.frame import Kernel, frame
 
@@ -10,7 +11,7 @@ __all__ = ["Kernel", "kernel"]
 
 
 def kernel(op: Instruction, immediates: Mapping[str, int] | None = None) -> Kernel:
-    """A kernel that runs `op` once per block. Immediates that are not given take their defaults."""
+    """A kernel that runs `op` once per block or CTA pair. Immediates that are not given take their defaults."""
     form = op.form_for()
     defaults = {name: each.choices[0] for name, each in form.operands.items() if each.kind == "immediate"}
     return frame(form, body(form, defaults | dict(immediates or {})))

@@ -1,9 +1,10 @@
-"""The part of a kernel that is the same for every instruction: one block per case, moving raw words in and out."""
+"""The part of a kernel that is the same for every instruction: a block per CTA of a case, moving words in and out."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mmasim.instructions import Instruction, Operand
+from mmasim.ptx import tensor_memory
 
 ENTRY = "run"
 IMAGE_ALIGNMENT = 1024  # the longest swizzle period, so that moving an image changes no swizzle
@@ -20,20 +21,21 @@ class Kernel:
 
 def _count(operand: Operand) -> int:
     """Registers per thread."""
-    return (operand.shape[1] or 0) if len(operand.shape) == 2 else 1
+    is_vector = len(operand.shape) == (1 if operand.kind == "scalar" else 2)
+    return (operand.shape[-1] or 0) if is_vector else 1
 
 
-def _names(operand: Operand) -> list[str]:
+def registers(operand: Operand) -> list[str]:
     return [f"%{operand.name}_{i}" for i in range(_count(operand))]
 
 
 def vector(operand: Operand) -> str:
     """An operand's registers, in braces."""
-    return "{" + ", ".join(_names(operand)) + "}"
+    return "{" + ", ".join(registers(operand)) + "}"
 
 
 def register(operand: Operand) -> str:
-    return _names(operand)[0]
+    return f"%{operand.name}_0"
 
 
 def pointer(operand: Operand) -> str:
@@ -43,12 +45,12 @@ def pointer(operand: Operand) -> str:
 
 def _locate(operand: Operand, parameter: str) -> list[str]:
     words = (operand.shape[0] or 0) * _count(operand) if operand.kind == "matrix" else _count(operand)
-    size = "%image_bytes" if operand.kind == "memory" else words * operand.bits // 8
-    at = pointer(operand)
+    size = {"smem": "%image_bytes", "tmem": tensor_memory.IMAGE_BYTES}.get(operand.name, words * operand.bits // 8)
+    at, index = pointer(operand), {"registers": "%global_thread", "memory": "%block"}.get(operand.kind, "%case")
     return [
         f"ld.param.u64 {at}, [{parameter}];",
         f"cvta.to.global.u64 {at}, {at};",
-        f"mad.wide.u32 {at}, {'%global_thread' if operand.kind == 'registers' else '%case'}, {size}, {at};",
+        f"mad.wide.u32 {at}, {index}, {size}, {at};",
     ]
 
 
@@ -70,9 +72,11 @@ def _copy_image(operand: Operand, threads: int, inward: bool) -> list[str]:
 
 
 def _load(operand: Operand, threads: int) -> list[str]:
+    if operand.name == "tmem":
+        return tensor_memory.copy(pointer(operand), inward=True)
     if operand.kind == "memory":
         return _copy_image(operand, threads, inward=True)
-    names = [] if operand.kind == "matrix" else _names(operand)
+    names = [] if operand.kind == "matrix" else registers(operand)
     return [
         f"ld.global.b{operand.bits} {name}, [{pointer(operand)}+{i * operand.bits // 8}];"
         for i, name in enumerate(names)
@@ -80,20 +84,22 @@ def _load(operand: Operand, threads: int) -> list[str]:
 
 
 def _store(operand: Operand, threads: int) -> list[str]:
+    if operand.name == "tmem":
+        return tensor_memory.copy(pointer(operand), inward=False)
     if operand.kind == "memory":
         return ["bar.sync 0;", *_copy_image(operand, threads, inward=False)]
-    names = [] if operand.kind == "matrix" else _names(operand)
+    names = [] if operand.kind == "matrix" else registers(operand)
     return [
-        f"st.global.b{operand.bits} [{pointer(operand)}+{i * operand.bits // 8}], {name};"
+        f"@%active st.global.b{operand.bits} [{pointer(operand)}+{i * operand.bits // 8}], {name};"
         for i, name in enumerate(names)
     ]
 
 
 def _declarations(operands: Iterable[Operand]) -> list[str]:
     lines = [
-        ".reg .b32 %case, %thread, %global_thread, %image, %image_bytes, %offset, %near, %t<4>;",
+        ".reg .b32 %block, %case, %thread, %global_thread, %image, %image_bytes, %offset, %near, %t<4>;",
         ".reg .b64 %far;",
-        ".reg .pred %more;",
+        ".reg .pred %more, %active;",
     ]
     for operand in {operand.name: operand for operand in operands}.values():
         lines.append(f".reg .b64 {pointer(operand)};")
@@ -103,7 +109,12 @@ def _declarations(operands: Iterable[Operand]) -> list[str]:
 
 
 def frame(op: Instruction, body: list[str]) -> Kernel:
-    """Wrap `body`, which finds its operands in their registers and the image at %image."""
+    """Wrap `body`, which finds its operands in their registers and the image at %image.
+
+    It may clear %active in the threads that have no result.
+    """
+    has_tmem = "tmem" in op.operands
+    threads = tensor_memory.THREADS if has_tmem else op.threads
     inputs = [operand for operand in op.operands.values() if operand.kind != "immediate"]
     parameters = [f".param .u64 in_{operand.name}" for operand in inputs] + [
         ".param .u64 out",
@@ -111,22 +122,28 @@ def frame(op: Instruction, body: list[str]) -> Kernel:
     ]
     lines = [
         *_declarations([*inputs, op.result]),
-        "mov.u32 %case, %ctaid.x;",
+        "mov.u32 %block, %ctaid.x;",
+        f"div.u32 %case, %block, {op.cta_group};",
         "mov.u32 %thread, %tid.x;",
-        f"mad.lo.u32 %global_thread, %case, {op.threads}, %thread;",
+        f"rem.u32 %global_thread, %thread, {op.threads};",
+        f"mad.lo.u32 %global_thread, %case, {op.threads}, %global_thread;",
         "mov.u32 %image, image;",
         "ld.param.u32 %image_bytes, [bytes];",
+        "mov.pred %active, 1;",
+        *(tensor_memory.allocate(op.cta_group) if has_tmem else ()),
     ]
     for operand in inputs:
-        lines += _locate(operand, f"in_{operand.name}") + _load(operand, op.threads)
+        lines += _locate(operand, f"in_{operand.name}") + _load(operand, threads)
     if "smem" in op.operands:
         # The tensor cores of Hopper and later see shared memory through the async proxy.
         lines += ["fence.proxy.async;"] * (op.chip.sm >= 90) + ["bar.sync 0;"]
-    lines += [*_locate(op.result, "out"), *body, *_store(op.result, op.threads), "ret;"]
+    lines += tensor_memory.synchronise(op.cta_group) if has_tmem else ()
+    lines += [*_locate(op.result, "out"), *body, *_store(op.result, threads)]
+    lines += [*(tensor_memory.release(op.cta_group) if has_tmem else ()), "ret;"]
     header = (
         f".version {op.chip.ptx_version}\n.target {op.arch}\n.address_size 64\n\n"
         f".extern .shared .align {IMAGE_ALIGNMENT} .b8 image[];\n\n"
-        f".visible .entry {ENTRY}({', '.join(parameters)})\n.reqntid {op.threads}\n"
-    )
+        f".visible .entry {ENTRY}({', '.join(parameters)})\n.reqntid {threads}\n"
+    ) + (f".reqnctapercluster {op.cta_group}\n" if op.cta_group > 1 else "")
     text = header + "{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
-    return Kernel(text, op.threads, tuple(operand.name for operand in inputs))
+    return Kernel(text, threads, tuple(operand.name for operand in inputs))

@@ -65,7 +65,7 @@ def command(
     rows = [
         [
             ("-> " if role["role"] == "result" else "") + each.name,
-            either(each.choices)
+            each.listed_choices
             if each.choices
             else f"{each.dtype} [{', '.join(str(size or 'bytes') for size in each.shape)}]".removesuffix(" []"),
             each.format or "",

@@ -1,0 +1,98 @@
+"""tcgen05.cp, from shared to tensor memory, and tcgen05.shift, within tensor memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import ClassVar
+
+import numpy as np
+
+from mmasim.arrays import Array
+from mmasim.chips import Chip
+from mmasim.descriptors.tiles import Extent
+from mmasim.formats import Format
+from mmasim.formats.packing import Container
+from mmasim.formats.table import B8, E2M1, E3M2
+from mmasim.instructions.base import Instruction
+from mmasim.instructions.mma import spell
+from mmasim.instructions.operands import Operand, State
+from mmasim.instructions.tcgen05 import memory
+from mmasim.layouts.tensor_memory import LANES, QUARTER, Cells
+
+_LANE = np.arange(LANES)
+# For each shape: the bytes of a row, and the lanes [copies, rows] that the rows go to, as CUTLASS has them.
+SHAPES: dict[str, tuple[int, Array]] = {
+    "128x256b": (32, _LANE[None]),
+    "4x256b": (32, _LANE[None, ::QUARTER]),
+    "128x128b": (16, _LANE[None]),
+    "64x128b.warpx2::02_13": (16, _LANE.reshape(2, 64)),
+    "64x128b.warpx2::01_23": (16, _LANE.reshape(2, 2, QUARTER).swapaxes(0, 1).reshape(2, 64)),
+    "32x128b.warpx4": (16, _LANE.reshape(4, QUARTER)),
+}
+# What a decompression unpacks. Both fp6 formats move alike.
+SOURCES = {None: B8, "b8x16.b6x16_p32": E3M2, "b8x16.b4x16_p64": E2M1}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Mover(Instruction):
+    """One thread starts it. Under cta_group::2 both CTAs do the same, each in its own memories."""
+
+    ctas: int
+    threads: ClassVar[int] = 1
+
+    @property
+    def cta_group(self) -> int:
+        return self.ctas
+
+    @property
+    def types(self) -> tuple[Format, ...]:
+        return (B8,)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Copy(Mover):
+    shape: str
+    source: Format
+
+    @property
+    def extent(self) -> Extent:
+        """What the descriptor reads in one CTA."""
+        row_bytes, lanes = SHAPES[self.shape]
+        return Extent(Container(self.source, 8), lanes.shape[1], row_bytes, mn_major=False)
+
+    @cached_property
+    def cells(self) -> Cells:
+        row_bytes, lanes = SHAPES[self.shape]
+        cta = np.repeat(np.arange(self.ctas), lanes.shape[1])[:, None]
+        return Cells.of(Container.in_byte(self.source), cta, np.tile(lanes, self.ctas)[..., None], np.arange(row_bytes))
+
+    def _describe(self) -> tuple[list[Operand], Operand]:
+        tmem, desc = memory.tmem_operand(self.ctas), Operand("desc", "descriptor", "the K-major source", bits=64)
+        return [tmem, memory.smem_operand(self.ctas), memory.address_operand("addr", "the destination"), desc], tmem
+
+    def _run(self, state: State) -> Array:
+        at, images = memory.origin(state, "addr", (0,), self.cells.columns), state["tmem"].copy()
+        codes = memory.read_shares("desc", self.extent, state, self.ctas)
+        self.cells.write(memory.flat(images), at, codes.reshape(len(state), *self.cells.shape))
+        return images
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Shift(Mover):
+    def _describe(self) -> tuple[list[Operand], Operand]:
+        tmem = memory.tmem_operand(self.ctas)
+        return [tmem, memory.address_operand("addr", f"the {memory.ROW_COLUMNS} columns")], tmem
+
+    def _run(self, state: State) -> Array:
+        at, images = memory.origin(state, "addr", range(0, LANES, QUARTER), memory.ROW_COLUMNS), state["tmem"].copy()
+        memory.shift_down(images, at, memory.ROW_COLUMNS)
+        return images
+
+
+def forms(chip: Chip) -> Iterator[Mover]:
+    for ctas in (1, 2):
+        for shape, (formats, source) in product(SHAPES, SOURCES.items()):
+            ptx = spell("tcgen05.cp", f"cta_group::{ctas}", shape, formats)
+            yield Copy(ptx=ptx, family="tcgen05.cp", chip=chip, ctas=ctas, shape=shape, source=source)
+        yield Shift(ptx=f"tcgen05.shift.cta_group::{ctas}.down", family="tcgen05.shift", chip=chip, ctas=ctas)

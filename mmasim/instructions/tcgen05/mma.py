@@ -1,0 +1,209 @@
+"""tcgen05.mma with its instruction descriptor: operands in shared and tensor memory, D in tensor memory."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mmasim.arithmetic import Product, Terms
+from mmasim.arrays import Array
+from mmasim.descriptors import TCGEN05, ZERO_COLUMN_MASK, Table, zeroed_columns
+from mmasim.descriptors.masks import largest_shift
+from mmasim.descriptors.tiles import Extent, is_mn_major
+from mmasim.errors import DescriptorError, NotModelledError, OperandError
+from mmasim.formats import Format, decode, get
+from mmasim.formats.table import TF32
+from mmasim.instructions.multiply import refuse_options
+from mmasim.instructions.operands import Operand, State
+from mmasim.instructions.tcgen05 import memory
+from mmasim.instructions.tcgen05.form import MmaForm, idesc_word
+from mmasim.instructions.tcgen05.resident import Resident
+from mmasim.layouts import shared
+from mmasim.layouts.tensor_memory import COLUMNS, LANES
+
+# Where `to_operands` puts things: D may take 256 columns.
+ARRANGED = {"d": 0, "a": 256, "e": 272, "sf_a": 288, "sf_b": 304}
+
+
+def _product(form: MmaForm, idesc: int) -> Product:
+    """Check an instruction descriptor against a form, and return what it multiplies."""
+    problems, values, q = form.table.validate(idesc), form.table.decode(idesc), form.qualifiers
+    errors = [each for each in problems if each.severity == "error"]
+    if refused := errors or [each for each in problems if each.unsettled]:
+        error = DescriptorError if errors else NotModelledError
+        raise error(f"idesc {idesc:#010x} of {form.ptx}: {'; '.join(map(str, refused))}")
+    k96, sparse = bool(values.get("k96")), bool(q.sparse)
+    a, b, d = get(values["atype"]), get(values["btype"]), get(values.get("dtype", "f32"))
+    shape = values["m"], values["n"], 96 if k96 else q.kind.dense_k << sparse
+    scale = get(values["scale_type"]) if q.kind.scale_types else None
+    return Product(*shape, a, b, d, d, sparse, bool(values.get("saturate")), scale=scale, scales=q.scales(k96) or 0)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Tcgen05Mma(Resident):
+    descriptor_table: ClassVar[Table] = TCGEN05
+
+    @classmethod
+    def of(cls, form: MmaForm, idesc: int | str) -> "Tcgen05Mma":
+        word = idesc_word(idesc)
+        same = {name: getattr(form, name) for name in ("ptx", "family", "chip", "a_from", "qualifiers")}
+        return cls(**same, idesc=word, product=_product(form, word))
+
+    def __post_init__(self) -> None:
+        _product(self, self.idesc)  # fixing the source of A adds rules
+
+    def bind(self, idesc: int | str) -> "Tcgen05Mma":
+        return self.of(self, idesc)
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}:{self.idesc:#010x}"
+
+    @property
+    def defined_nibbles(self) -> tuple[int, ...]:
+        """The manual lists one descending nibble, and sf-tensor/tcgen05 reports it working."""
+        return self.pattern.nibbles + (() if self.product.a is TF32 else (0x6,))
+
+    def _describe(self) -> tuple[list[Operand], Operand]:
+        inputs, result = super()._describe()
+        return inputs, replace(result, container=self.tmem_layout("d").container)
+
+    def signed(self, terms: Terms) -> Terms:
+        negated = (x for x in "ab" if self.fields[f"negate_{x}"])
+        return replace(terms, **{x: getattr(terms, x) ^ getattr(self.product, x).sign_bit for x in negated})
+
+    # Shared memory.
+
+    def mn_major(self, operand: str, major: str | None) -> bool:
+        transposed = bool(self.fields[f"transpose_{operand}"])
+        if major is not None and is_mn_major(major) != transposed:
+            raise OperandError(f"idesc {self.idesc:#010x} makes {operand.upper()} {'MN' if transposed else 'K'}-major")
+        return transposed
+
+    def _swizzle(self, swizzle: str | int | None, extent: Extent) -> shared.Swizzle:
+        """MN-major tf32 has only one 128-byte swizzle, so "128B" names it."""
+        found = shared.find_swizzle(swizzle)
+        if found.width == 128 and extent.mn_major and extent.container.format is TF32:
+            return shared.WIDE_ATOMS
+        memory.check_swizzle(found, extent, self.name)
+        return found
+
+    def _read_shared(self, operand: str, state: State, more_rows: int = 0) -> Array:
+        """[cases, rows, k], of both CTAs together."""
+        extent = self.extent(operand, self.mn_major(operand, None))
+        extent = replace(extent, rows=extent.rows + more_rows)
+        shares = memory.read_shares(f"desc_{operand}", extent, state, self.cta_group)
+        return shares[:, :, : extent.rows].reshape(len(state), -1, extent.k)
+
+    def _read_b(self, state: State) -> Array:
+        """[cases, N, K], after the shift and the zeros of a column mask."""
+        if not self.qualifiers.ws:
+            return self._read_shared("b", state)
+        b, masks = np.empty((len(state), self.n, self.k), self.product.b.bits_dtype), state["zero_column_mask"]
+        for word in np.unique(masks).tolist():
+            chosen, shift = np.flatnonzero(masks == word), ZERO_COLUMN_MASK.decode(word)["column_shift"]
+            problems = [str(each) for each in ZERO_COLUMN_MASK.validate(word)]
+            if problems or shift > largest_shift(self.m):
+                problem = (
+                    problems[0] if problems else f"M={self.m} allows a shift of {largest_shift(self.m)}, not {shift}"
+                )
+                raise DescriptorError(f"zero_column_mask = {word:#018x}{state.where(chosen[0])}: {problem}")
+            columns = self._read_shared("b", state.only(chosen), shift)[:, shift:]
+            b[chosen] = np.where(zeroed_columns(word, self.m, self.n)[:, None], 0, columns)
+        return b
+
+    # Gather, compute and scatter.
+
+    def _addend(self, state: State) -> Array:
+        c = self._read_cells("d", state)
+        c[state["enable_input_d"] == 0] = 0
+        if not (exponent := state.immediates.get("scale_input_d")):
+            return c
+        scaled, exact = scale_codes(c, self.product.d, -exponent)
+        if (inexact := ~exact & ~self._disabled(state)).any():
+            case, row, column = np.argwhere(inexact)[0]
+            raise NotModelledError(
+                f"scale_input_d={exponent} takes D[{row}, {column}]{state.where(case)} below what {self.product.d} "
+                "holds exactly, and no source says whether the hardware rounds it before adding"
+            )
+        return scaled
+
+    def _disabled(self, state: State) -> Array:
+        """[cases, M, N]: the outputs whose lane is switched off."""
+        cells = self.tmem_layout("d")
+        if "disable_output_lane" not in self.operands or not state["disable_output_lane"].any():
+            return np.zeros((len(state), *cells.shape), bool)
+        bits = np.unpackbits(state["disable_output_lane"].copy().view(np.uint8), axis=1, bitorder="little")
+        lanes = (cells.cta[0] * LANES + cells.lane[0]) + (self._origin("d", state) // COLUMNS)[:, None, None]
+        return np.asarray(bits[np.arange(len(state))[:, None, None], lanes], bool)
+
+    def _gather(self, state: State, a: Array) -> Terms:
+        terms = Terms(a, self._read_b(state).swapaxes(1, 2), self._addend(state))
+        if self.product.sparse:
+            terms = self._select_rows(terms, self._read_cells("e", state), state)
+        if self.product.scale:
+            terms = replace(terms, sf_a=self._read_cells("sf_a", state), sf_b=self._read_cells("sf_b", state))
+        return self.signed(terms)
+
+    def gather(self, state: State) -> Terms:
+        self._check_addresses(state)
+        return self._gather(
+            state, self._read_cells("a", state) if self.a_from == "tmem" else self._read_shared("a", state)
+        )
+
+    def _run(self, state: State) -> Array:
+        if not (self.qualifiers.ws and self.a_from == "tmem"):
+            return super()._run(state)
+        # Under .ws each block of N reads its own copy of A, and kernels use that to do two products at once.
+        self._check_addresses(state)
+        copies = self._read_copies("a", state)
+        if (copies == copies[:, :1]).all():
+            return super()._run(state)
+        products = [self._multiply(self._gather(state, a), state.batch) for a in copies.swapaxes(0, 1)]
+        blocks = [np.split(d, len(products), axis=2)[i] for i, d in enumerate(products)]
+        return self.scatter(np.concatenate(blocks, axis=2), state)
+
+    def scatter(self, d: Array, state: State) -> Array:
+        cells, at, images = self.tmem_layout("d"), self._origin("d", state), memory.flat(state["tmem"]).copy()
+        if (disabled := self._disabled(state)).any():
+            d = np.where(disabled, cells.read(images, at)[:, 0], d)
+        cells.write(images, at, d)
+        if self.qualifiers.ashift:
+            memory.shift_down(images, self._origin("a", state), self.tmem_layout("a").columns)
+        return images.reshape(state["tmem"].shape)
+
+    def collect(self, result: Array) -> Array:
+        fields = self.tmem_layout("d").read(memory.flat(result), np.full(len(result), ARRANGED["d"]))
+        return np.asarray(fields[:, 0], self.product.d.bits_dtype)
+
+    def resident_codes(self, terms: Terms) -> dict[str, Array]:
+        """The matrices that go into tensor memory, by their names in `tmem_layout`."""
+        e = None if terms.rows is None else self.pattern.encode(terms.rows)
+        codes = {"d": terms.c, "a": terms.a, "e": e, "sf_a": terms.sf_a, "sf_b": terms.sf_b}
+        return {name: each for name, each in codes.items() if name in self.tmem_names and each is not None}
+
+    def arrange(self, terms: Terms, *, swizzle: str | int | None = "128B", **options: Any) -> dict[str, Array]:
+        refuse_options(options, self.name)
+        terms, cases, operands = self.signed(terms), len(terms.c), {}
+        tmem = np.zeros((cases, self.cta_group * LANES * COLUMNS), np.uint32)
+        for name, codes in self.resident_codes(terms).items():
+            operands[f"{name}_tmem"] = np.full(cases, ARRANGED[name], np.uint32)
+            self.tmem_layout(name).write(tmem, operands[f"{name}_tmem"], codes)
+        image = np.zeros((1, 0), np.uint8)
+        for x in self.in_smem:
+            codes = terms.a if x == "a" else terms.b.swapaxes(1, 2)
+            image, descriptors = self._lay(x, codes, image, swizzle, None, image.shape[1])
+            operands[f"desc_{x}"] = np.full(cases, descriptors[0, 0])
+        ctas = (2,) * (self.cta_group - 1)
+        return operands | {
+            "tmem": tmem.reshape(cases, *ctas, LANES, COLUMNS),
+            "smem": image.reshape(cases, *ctas, image.shape[1]),
+        }
+
+
+def scale_codes(codes: Array, fmt: Format, exponent: int | Array) -> tuple[Array, Array]:
+    """Raw codes times 2^exponent, and where that is exact."""
+    with np.errstate(all="ignore"):
+        wanted = np.ldexp(decode(codes, fmt), exponent)
+        scaled = wanted.astype(fmt.dtype)
+    return scaled.view(fmt.bits_dtype), (scaled == wanted) | np.isnan(wanted)

@@ -1,0 +1,140 @@
+"""The operands of a tcgen05.mma that reside in tensor memory: D, A, metadata and scales."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from mmasim.arrays import Array
+from mmasim.errors import NotModelledError, OperandError, either
+from mmasim.formats import Format, to_bits
+from mmasim.formats.packing import Container
+from mmasim.instructions.described import Described
+from mmasim.instructions.operands import Operand, State, check_operands
+from mmasim.instructions.tcgen05 import memory
+from mmasim.instructions.tcgen05.form import MmaForm
+from mmasim.layouts.tensor_memory import COLUMNS, Cells, DataPath, data_path
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Resident(MmaForm, Described):
+    idesc: int
+
+    @cached_property
+    def fields(self) -> Mapping[str, Any]:
+        """The instruction descriptor, decoded."""
+        return self.table.decode(self.idesc)
+
+    @property
+    def data_path(self) -> DataPath:
+        return data_path(self.m, self.cta_group, bool(self.qualifiers.ws), self.product.sparse)
+
+    def container(self, fmt: Format) -> Container:
+        return Container.in_byte(fmt) if self.qualifiers.kind.element_bits == 8 else Container.of(fmt)
+
+    @cached_property
+    def _layouts(self) -> dict[str, Cells]:
+        p, path = self.product, self.data_path
+        layouts = {"d": path.accumulator(p.n, Container(p.d, 32))}
+        if self.a_from != "smem":
+            layouts["a"] = path.multiplicand(p.stored_k, self.container(p.a))
+        if p.sparse:
+            layouts["e"] = path.metadata(p.k // self.pattern.group, self.fields.get("sparsity_selector", 0))
+        if p.scale:
+            layouts["sf_a"] = path.scales_a(p.scales, self.fields["sf_a_id"], Container.of(p.scale))
+            layouts["sf_b"] = path.scales_b(p.scales, self.fields["sf_b_id"], p.n, Container.of(p.scale))
+        return layouts
+
+    @property
+    def tmem_names(self) -> list[str]:
+        """The operands that can be in tensor memory."""
+        return list(self._layouts)
+
+    def tmem_layout(self, operand: str) -> Cells:
+        """Where the elements of "d", "a", "e", "sf_a" or "sf_b" are, counted from the operand's address."""
+        if (cells := self._layouts.get(str(operand).lower())) is None:
+            raise OperandError(f"{self.name} has no {operand!r} in tensor memory; choose {either(self._layouts)}")
+        return cells
+
+    def fragment(self, operand: str, *, selector: int = 0) -> NoReturn:
+        raise OperandError(f"{self.name} keeps nothing in registers; tmem_layout has {either(self._layouts, 'and')}")
+
+    def _origin(self, name: str, state: State) -> Array:
+        lanes = (0,) if name.startswith("sf_") else self.data_path.first_lanes
+        at = memory.origin(state, f"{name}_tmem", lanes, self.tmem_layout(name).columns)
+        for case in np.flatnonzero(at % 2)[:1] if name == "e" else ():
+            raise NotModelledError(
+                f"e_tmem{state.where(case)} names the odd column {at[case] % COLUMNS}, which no source describes; "
+                "pass an even one (under kind::f16 and kind::tf32, sparsity selector 1 reads the next)"
+            )
+        return at
+
+    def _check_addresses(self, state: State) -> None:
+        d, d_columns = self._origin("d", state), self.tmem_layout("d").columns
+        for name in self.tmem_names[1:]:
+            at, cells = self._origin(name, state), self.tmem_layout(name)
+            for case in () if name.startswith("sf_") else np.flatnonzero(at // COLUMNS != d // COLUMNS)[:1]:
+                raise OperandError(f"{name}_tmem and d_tmem{state.where(case)} must name the same lane, 0 or 16")
+            used = at[:, None] % COLUMNS + np.unique(cells.index % COLUMNS)
+            for case, i in np.argwhere((used >= d[:, None] % COLUMNS) & (used < d[:, None] % COLUMNS + d_columns))[:1]:
+                raise OperandError(
+                    f"{name}_tmem{state.where(case)} reads column {used[case, i]}, which D overwrites: "
+                    f"D takes {d_columns} columns from {d[case] % COLUMNS}"
+                )
+
+    def _read_copies(self, name: str, state: State) -> Array:
+        """Raw codes [cases, copies, rows, columns]."""
+        cells, at = self.tmem_layout(name), self._origin(name, state)
+        fields, container = cells.read(memory.flat(state["tmem"]), at), cells.container
+        # The upper half of an f16 accumulator's cell is no padding: it is simply not read.
+        for case, *element in np.argwhere(fields & container.padding)[:1] if name != "d" else ():
+            low, high = container.shift, container.shift + container.format.bits - 1
+            raise NotModelledError(
+                f"{self._cell(name, at, case, element, state)} is the byte {fields[case, *element]:#04x}, and its "
+                f"padding is not zero: {container.format} belongs in bits {low}-{high}"
+            )
+        return np.asarray(container.unwrap(fields), container.format.bits_dtype)
+
+    def _read_cells(self, name: str, state: State) -> Array:
+        """Raw codes [cases, rows, columns] of an operand whose copies must agree."""
+        copies = self._read_copies(name, state)
+        for case, *element in np.argwhere(copies != copies[:, :1])[:1] if copies.shape[1] > 1 else ():
+            cell = self._cell(name, self._origin(name, state), case, element, state)
+            raise NotModelledError(
+                f"{cell} is {copies[case, *element]:#x}, but its first copy is {copies[case, 0, *element[1:]]:#x}; "
+                f"layout {self.data_path.name} needs {copies.shape[1]} equal copies"
+            )
+        return copies[:, 0]
+
+    def _cell(self, name: str, origins: Array, case: int, element: list[int], state: State) -> str:
+        copy, row, column = map(int, element)
+        cell, (lane, first) = self.tmem_layout(name).locate(row, column)[copy], divmod(origins[case], COLUMNS)
+        place = f"{f'CTA {cell.cta}, ' * (self.cta_group - 1)}lane {lane + cell.lane}, column {first + cell.column}"
+        return f"{name}[{row}, {column}]{state.where(case)}, at {place} of tensor memory,"
+
+    def _located(self, name: str, address: object, **arrays: tuple[Operand, object]) -> State:
+        operands = [memory.address_operand(f"{name}_tmem", name), *(operand for operand, _ in arrays.values())]
+        given = {f"{name}_tmem": address} | {key: value for key, (_, value) in arrays.items()}
+        return check_operands({each.name: each for each in operands}, given, self.name)
+
+    def read_tmem(self, operand: str, tmem: object, address: object = 0) -> Array:
+        """The matrix that this instruction finds as "d", "a", "e", "sf_a" or "sf_b" at an address, in its own type."""
+        cells, name = self.tmem_layout(operand), operand.lower()
+        state = self._located(name, address, tmem=(memory.tmem_operand(self.cta_group), tmem))
+        return self._read_cells(name, state).view(cells.container.format.dtype).reshape(state.batch + cells.shape)
+
+    def write_tmem(self, operand: str, matrix: object, tmem: object = None, address: object = 0) -> Array:
+        """A copy of `tmem`, or of zeros, with a matrix where this instruction looks for it, in every copy.
+
+        A sparse A and its metadata "e" are given as `layouts.compress` returns them.
+        """
+        cells, name, image = self.tmem_layout(operand), operand.lower(), memory.tmem_operand(self.cta_group)
+        codes = to_bits(matrix, cells.container.format, name)
+        start = np.zeros([size or 0 for size in image.shape], np.uint32) if tmem is None else tmem
+        holder = Operand(name, "matrix", name, codes.itemsize * 8, cells.shape)
+        state = self._located(name, address, tmem=(image, start), **{name: (holder, codes)})
+        images = state["tmem"].copy()
+        cells.write(memory.flat(images), self._origin(name, state), state[name])
+        return images.reshape(state.batch + images.shape[1:])

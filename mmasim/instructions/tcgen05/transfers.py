@@ -1,0 +1,125 @@
+"""tcgen05.ld and tcgen05.st: one warp moves a block between its registers and its quarter of tensor memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from mmasim.arrays import Array
+from mmasim.chips import Chip
+from mmasim.formats import Format
+from mmasim.formats.packing import Container
+from mmasim.formats.table import B16, B32, F32
+from mmasim.instructions.base import Instruction
+from mmasim.instructions.mma import spell
+from mmasim.instructions.operands import Operand, State
+from mmasim.instructions.tcgen05 import memory
+from mmasim.layouts import Fragment
+from mmasim.layouts.tensor_memory import COLUMNS, LANES, TRANSFER_SHAPES, Cells, transfer
+
+MOST_REGISTERS = 128
+REDUCING_TARGETS = ("sm_103a", "sm_110a")
+_SPLIT = "16x32bx2"
+
+
+@dataclass(frozen=True)
+class Reduction:
+    operation: str  # "min" or "max"
+    type: str
+    absolute: bool = False
+    nan: bool = False  # one NaN makes the result NaN; otherwise only all do
+
+    def apply(self, words: Array) -> Array:
+        """Reduce the last axis, as PTX's min and max do: -0 is below +0, and a NaN result is canonical."""
+        pick = np.argmin if self.operation == "min" else np.argmax
+        if self.type != "f32":
+            rank = words.view(np.int32) if self.type == "s32" else words
+            return np.take_along_axis(words, pick(rank, axis=-1, keepdims=True), -1)
+        size = words & F32.sign_bit - 1
+        words, nans = size if self.absolute else words, size > F32.infinity_code
+        rank = np.where(words & F32.sign_bit, -1 - size.astype(np.int64), size)
+        rank[nans] = 1 << 32 if self.operation == "min" else -1 << 32
+        chosen = np.take_along_axis(words, pick(rank, axis=-1, keepdims=True), -1)
+        return np.where((np.any if self.nan else np.all)(nans, axis=-1, keepdims=True), F32.nan_code, chosen)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Transfer(Instruction):
+    """The lane of the address says which warp of its warpgroup runs the instruction."""
+
+    shape: str
+    repeats: int
+    packed: bool  # a register is the low halves of two neighbouring cells
+    reduction: Reduction | None = None
+
+    @property
+    def stores(self) -> bool:
+        return self.family == "tcgen05.st"
+
+    @property
+    def types(self) -> tuple[Format, ...]:
+        return (B16 if self.packed else B32,)
+
+    @cached_property
+    def _held(self) -> dict[str, Fragment]:
+        return {"r": transfer(self.shape, self.repeats, Container.of(self.types[0]))}
+
+    @property
+    def first_lanes(self) -> range:
+        return range(0, LANES, self._held["r"].shape[0])
+
+    def _describe(self) -> tuple[list[Operand], Operand]:
+        fragment, tmem = self._held["r"], memory.tmem_operand(1)
+        inputs, r = [tmem, memory.address_operand("addr", "the block")], Operand.holding("r", "the block", fragment)
+        if self.shape == _SPLIT:
+            half = fragment.shape[1] // 2
+            offsets = [half, *(each for each in range(half * self.stores, COLUMNS - half + 1) if each != half)]
+            inputs.append(Operand.immediate("half_split_offset", "columns from the first half to the second", *offsets))
+        if self.reduction:
+            about = f"the block and, as one more register, each thread's {self.reduction.operation}"
+            r = Operand("r", "registers", about, shape=(32, self.repeats + 1), container=fragment.container)
+        return ([*inputs, r], tmem) if self.stores else (inputs, r)
+
+    def cells(self, half_split_offset: int | None) -> Cells:
+        lanes, columns = self._held["r"].shape
+        column = np.arange(columns)
+        if half_split_offset is not None:
+            column[columns // 2 :] += half_split_offset - columns // 2
+        return Cells.of(Container(self.types[0], 32), 0, np.arange(lanes)[:, None], column)
+
+    def _run(self, state: State) -> Array:
+        fragment, cells = self._held["r"], self.cells(state.immediates.get("half_split_offset"))
+        at = memory.origin(state, "addr", self.first_lanes, cells.columns)
+        if self.stores:
+            images = state["tmem"].copy()
+            cells.write(memory.flat(images), at, fragment.gather(state["r"]))
+            return images
+        r = fragment.scatter(cells.container.unwrap(cells.read(memory.flat(state["tmem"]), at)))
+        return np.concatenate([r, self.reduction.apply(r)], axis=-1) if self.reduction else r
+
+
+def _reductions() -> Iterator[Reduction]:
+    for operation in ("min", "max"):
+        yield from (Reduction(operation, "f32", absolute, nan) for nan, absolute in product((False, True), repeat=2))
+        yield from (Reduction(operation, name) for name in ("u32", "s32"))
+
+
+def forms(chip: Chip) -> Iterator[Transfer]:
+    for (shape, (*_, digits)), repeats in product(TRANSFER_SHAPES.items(), (1 << i for i in range(8))):
+        if repeats << len(digits) > MOST_REGISTERS:
+            continue
+        stem = f"sync.aligned.{shape}.x{repeats}"
+        for (opcode, packing), packed in product((("ld", "pack::16b"), ("st", "unpack::16b")), (False, True)):
+            family = f"tcgen05.{opcode}"
+            ptx = spell(family, stem, packed and packing, "b32")
+            yield Transfer(ptx=ptx, family=family, chip=chip, shape=shape, repeats=repeats, packed=packed)
+        for each in (
+            _reductions() if chip.target in REDUCING_TARGETS and shape in ("32x32b", _SPLIT) and repeats > 1 else ()
+        ):
+            family = "tcgen05.ld.red"
+            ptx = spell(family, stem, each.operation, each.absolute and "abs", each.nan and "NaN", each.type)
+            yield Transfer(
+                ptx=ptx, family=family, chip=chip, shape=shape, repeats=repeats, packed=False, reduction=each
+            )

@@ -1,0 +1,54 @@
+"""A tcgen05.mma as the catalogue has it: without the instruction descriptor that gives it a shape."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from mmasim.arrays import Array, as_array
+from mmasim.errors import OperandError
+from mmasim.formats import Format
+from mmasim.instructions.base import NoShapeError
+from mmasim.instructions.operands import Operand, State
+from mmasim.instructions.tcgen05.form import MmaForm
+from mmasim.instructions.tcgen05.mma import Tcgen05Mma
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class UnboundMma(MmaForm):
+    """`bind` gives the multiply. `execute` takes the descriptor as one more operand, as the hardware does."""
+
+    @property
+    def types(self) -> tuple[Format, ...]:
+        """All that a descriptor can choose."""
+        kind = self.qualifiers.kind
+        return tuple(filter(None, (*kind.accumulators, *kind.inputs, *kind.scale_types)))
+
+    def bind(self, idesc: int | str) -> Tcgen05Mma:
+        return Tcgen05Mma.of(self, idesc)
+
+    def _describe(self) -> tuple[list[Operand], Operand]:
+        inputs, result = super()._describe()
+        return [Operand("idesc", "descriptor", "the instruction descriptor"), *inputs], result
+
+    def prepare(self, operands: Mapping[str, object]) -> tuple[Any, State]:
+        others = dict(operands)
+        if (idesc := others.pop("idesc", None)) is None:
+            self._no_shape()
+        if len(words := np.unique(as_array(idesc, "idesc"))) != 1:
+            raise OperandError(f"idesc has {len(words)} different words; one call takes one")
+        return self.bind(words[0].item()).prepare(others)
+
+    def _run(self, state: State) -> Array:
+        self._no_shape()
+
+    def fragment(self, operand: str, *, selector: int = 0) -> NoReturn:
+        self._no_shape()
+
+    def _no_shape(self) -> NoReturn:
+        example = self.table.encode(m=128 * self.cta_group, n=128)
+        raise NoShapeError(
+            f"{self.name} has no shape or types without an instruction descriptor; "
+            f"pass one as idesc= or --idesc, such as {example:#010x}"
+        )

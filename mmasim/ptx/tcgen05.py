@@ -1,0 +1,98 @@
+"""The lines that issue each tcgen05 instruction. They have been assembled, and never run."""
+
+from mmasim.descriptors import TCGEN05, TMEM_ADDRESS
+from mmasim.instructions import Instruction
+from mmasim.instructions.tcgen05 import Copy, Shift, Tcgen05Mma, Transfer
+from mmasim.instructions.tcgen05.form import MmaForm
+from mmasim.layouts.tensor_memory import LANES, QUARTER
+from mmasim.ptx.bodies import Immediates, body, relocate, statement
+from mmasim.ptx.frame import register, registers, vector
+
+
+def _relocated(op: Instruction) -> list[str]:
+    """Move every address from the images to where the memories really are."""
+    lines, lbo = [], TCGEN05["leading_byte_offset"]
+    for name, operand in op.operands.items():
+        word = register(operand)
+        if name == "addr" or name.endswith("_tmem"):
+            lines.append(f"add.u32 {word}, {word}, %tmem_base;")
+        elif name.startswith("desc"):
+            lines += [
+                *relocate(TCGEN05, word),
+                f"and.b64 %far, {word}, {TCGEN05['lbo_mode'].mask:#x};",
+                "setp.ne.u64 %more, %far, 0;",
+                f"bfe.u32 %offset, %image, {lbo.unit.bit_length() - 1}, {lbo.width};",
+                f"@%more mad.wide.u32 {word}, %offset, {1 << lbo.lsb}, {word};",
+            ]
+    return lines
+
+
+def _issued_once(op: Instruction, *operands: object) -> list[str]:
+    """The first thread of a case issues the instruction, and all threads wait for it."""
+    commit = f"tcgen05.commit.cta_group::{op.cta_group}.mbarrier::arrive::one.shared::cluster"
+    return [
+        ".reg .b16 %both;",
+        "mov.b16 %both, 3;",
+        f"mad.lo.u32 %offset, %case, {-op.cta_group}, %block;",
+        "or.b32 %offset, %offset, %thread;",
+        "setp.ne.u32 %more, %offset, 0;",
+        "@%more bra issued;",
+        statement(op.ptx, *operands),
+        f"{commit}.b64 [done];" if op.cta_group == 1 else f"{commit}.multicast::cluster.b64 [done], %both;",
+        "issued:",
+        "mbarrier.try_wait.parity.shared::cta.b64 %more, [done], 0;",
+        "@!%more bra issued;",
+        "bar.warp.sync 0xffffffff;",
+        "tcgen05.fence::after_thread_sync;",
+    ]
+
+
+@body.register
+def _mma(op: MmaForm, immediates: Immediates) -> list[str]:
+    text = {
+        name: f"[{register(each)}]" if name.endswith("_tmem") else register(each) for name, each in op.operands.items()
+    }
+    text |= {name: str(value) for name, value in immediates.items()} | {"enable_input_d": "%enable"}
+    if isinstance(op, Tcgen05Mma):
+        text["idesc"] = f"{op.idesc:#010x}"
+    if "disable_output_lane" in text:
+        text["disable_output_lane"] = vector(op.operands["disable_output_lane"])
+    order = (
+        "d_tmem", "a_tmem", "desc_a", "desc_b", "e_tmem", "idesc", "sf_a_tmem", "sf_b_tmem", "disable_output_lane",
+        "enable_input_d", "scale_input_d", "zero_column_mask",
+    )  # fmt: skip
+    return [
+        ".reg .pred %enable;",
+        f"setp.ne.u32 %enable, {register(op.operands['enable_input_d'])}, 0;",
+        *_relocated(op),
+        *_issued_once(op, *(text[name] for name in order if name in text)),
+    ]
+
+
+@body.register(Copy)
+@body.register(Shift)
+def _mover(op: Instruction, immediates: Immediates) -> list[str]:
+    source = [register(op.operands["desc"])] if "desc" in op.operands else []
+    return [*_relocated(op), *_issued_once(op, f"[{register(op.operands['addr'])}]", *source)]
+
+
+@body.register
+def _transfer(op: Transfer, immediates: Immediates) -> list[str]:
+    """Only the warp that reaches the address takes part."""
+    addr = register(op.operands["addr"])
+    place = [f"[{addr}]", *immediates.values()]
+    if op.stores:
+        operands = [*place, vector(op.operands["r"])]
+    else:
+        names, count = registers(op.result), op.fragment("r").register_shape[1]
+        operands = ["{" + ", ".join(names[:count]) + "}", *names[count:], *place]
+    return [
+        f"shr.u32 %offset, {addr}, {TMEM_ADDRESS['lane'].lsb};",
+        f"and.b32 %offset, %offset, {LANES - QUARTER};",
+        "setp.eq.u32 %active, %offset, %quarter;",
+        *_relocated(op),
+        "@!%active bra.uni moved;",
+        statement(op.ptx, *operands),
+        f"tcgen05.wait::{'st' if op.stores else 'ld'}.sync.aligned;",
+        "moved:",
+    ]

@@ -1,0 +1,58 @@
+"""The lines that allocate tensor memory, fill it from an image, and read it back. Thread t moves lane t."""
+
+from mmasim.layouts.tensor_memory import COLUMNS, LANES, QUARTER
+
+THREADS = LANES
+IMAGE_BYTES = 4 * LANES * COLUMNS
+_DATA = "{%t0, %t1, %t2, %t3}"
+
+
+def synchronise(cta_group: int) -> list[str]:
+    barrier = (
+        ["bar.sync 0;"] if cta_group == 1 else ["barrier.cluster.arrive.aligned;", "barrier.cluster.wait.aligned;"]
+    )
+    return ["tcgen05.fence::before_thread_sync;", *barrier, "tcgen05.fence::after_thread_sync;"]
+
+
+def allocate(cta_group: int) -> list[str]:
+    """Leave the address of all the columns in %tmem_base, and an mbarrier at `done`."""
+    group = f"cta_group::{cta_group}"
+    return [
+        ".shared .align 8 .b64 done;",
+        ".shared .align 4 .b32 allocation;",
+        ".reg .b32 %tmem_base, %quarter, %column;",
+        ".reg .pred %first_warp, %first_thread;",
+        f"and.b32 %quarter, %thread, {LANES - QUARTER};",
+        "setp.eq.u32 %first_warp, %quarter, 0;",
+        "setp.eq.u32 %first_thread, %thread, 0;",
+        "@%first_thread mbarrier.init.shared::cta.b64 [done], 1;",
+        "fence.mbarrier_init.release.cluster;",
+        *synchronise(cta_group),
+        f"@%first_warp tcgen05.alloc.{group}.sync.aligned.shared::cta.b32 [allocation], {COLUMNS};",
+        f"@%first_warp tcgen05.relinquish_alloc_permit.{group}.sync.aligned;",
+        *synchronise(cta_group),
+        "ld.shared.b32 %tmem_base, [allocation];",
+    ]
+
+
+def release(cta_group: int) -> list[str]:
+    dealloc = f"@%first_warp tcgen05.dealloc.cta_group::{cta_group}.sync.aligned.b32 %tmem_base, {COLUMNS};"
+    return [*synchronise(cta_group), dealloc]
+
+
+def copy(pointer: str, inward: bool) -> list[str]:
+    label = "fill" if inward else "drain"
+    store = [f"ld.global.v4.b32 {_DATA}, [%far];", f"tcgen05.st.sync.aligned.32x32b.x4.b32 [%near], {_DATA};"]
+    load = [f"tcgen05.ld.sync.aligned.32x32b.x4.b32 {_DATA}, [%near];", "tcgen05.wait::ld.sync.aligned;"]
+    return [
+        f"mad.wide.u32 %far, %thread, {4 * COLUMNS}, {pointer};",
+        "mad.lo.u32 %near, %quarter, 65536, %tmem_base;",
+        "mov.u32 %column, 0;",
+        f"{label}:",
+        *([*store, "tcgen05.wait::st.sync.aligned;"] if inward else [*load, f"st.global.v4.b32 [%far], {_DATA};"]),
+        "add.u64 %far, %far, 16;",
+        "add.u32 %near, %near, 4;",
+        "add.u32 %column, %column, 4;",
+        f"setp.lt.u32 %more, %column, {COLUMNS};",
+        f"@%more bra.uni {label};",
+    ]
