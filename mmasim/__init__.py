@@ -17,8 +17,9 @@ from mmasim.errors import (
 from mmasim.version import __version__
 
 if TYPE_CHECKING:
-    from mmasim import descriptors, formats, golden, hardware, layouts
+    from mmasim import descriptors, formats, golden, hardware, layouts, products
     from mmasim.instructions import Evidence, Instruction, Multiply, Operand, catalog, instruction
+    from mmasim.products import gemm
 
 __all__ = [
     "DescriptorError",
@@ -38,15 +39,18 @@ __all__ = [
     "catalog",
     "descriptors",
     "formats",
+    "gemm",
     "golden",
     "hardware",
     "instruction",
     "layouts",
+    "products",
 ]
 
 # The rest loads on first use, so that a command pays only for what it needs.
-_MODULES = ("descriptors", "formats", "golden", "hardware", "layouts")
+_MODULES = ("descriptors", "formats", "golden", "hardware", "layouts", "products")
 _HOMES = dict.fromkeys(("Evidence", "Instruction", "Multiply", "Operand", "catalog", "instruction"), "instructions")
+_HOMES["gemm"] = "products"
 
 if not TYPE_CHECKING:
 

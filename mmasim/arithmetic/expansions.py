@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
@@ -47,12 +47,15 @@ def widened_fp8(rule: WidenedFp8, terms: Terms, multiply: Multiply) -> Array:
 
 
 @np.errstate(all="ignore")
-def scalar_f32(rule: ScalarF32, terms: Terms) -> Array:
+def scalar_f32(rule: ScalarF32, terms: Terms, plus: Callable[[Array, Array], Array] = np.add) -> Array:
     a, b, result = _as_f32(terms.a, F16), _as_f32(terms.b, F16), terms.c
     for start in range(0, a.shape[2], rule.block):
         p0, p1, p2, p3 = (a[:, :, k, None] * b[:, None, k] for k in range(start, start + rule.block))  # exact
         c = _as_f32(result, rule.d)
-        total = np.float32(0) + p0 + p1 + p2 + p3 + c if rule.d is F32 else (c + (p0 + p1)) + (p2 + p3)
+        if rule.d is F32:
+            total = reduce(plus, (p0, p1, p2, p3, c), np.zeros_like(c))
+        else:
+            total = plus(plus(c, plus(p0, p1)), plus(p2, p3))
         result = _from_f32(total, rule.d)
     return result
 

@@ -132,12 +132,14 @@ class Device:
                     f"smem has {given} bytes, and a block on {self.arch} can have {self.chip.smem_bytes}"
                 )
             size = given + -given % CHUNK
-            arrays["smem"] = np.pad(arrays["smem"], ((0, 0), (0, size - given))) if size > given else arrays["smem"]
+            padding = [(0, 0)] * (arrays["smem"].ndim - 1) + [(0, size - given)]
+            arrays["smem"] = np.pad(arrays["smem"], padding) if size > given else arrays["smem"]
         writes_image = op.result.name == "smem"
         result = np.empty((len(state), *((size,) if writes_image else shape)), op.result.dtype)
         kernel = ptx.kernel(op, state.immediates)
         inputs = [arrays[name] for name in kernel.inputs]
-        self.launch(kernel.text, inputs, result, blocks=len(state), threads=kernel.threads, smem_bytes=size)
+        blocks = len(state) * op.cta_group
+        self.launch(kernel.text, inputs, result, blocks=blocks, threads=kernel.threads, smem_bytes=size)
         return result[:, : shape[0]] if writes_image else result
 
     def execute(self, op: Instruction, /, **operands: Any) -> Array:

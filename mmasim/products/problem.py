@@ -1,0 +1,189 @@
+"""The operands of a whole product, checked and as raw codes, and the parts of them that instructions take."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from mmasim.arithmetic import Terms
+from mmasim.arrays import Array, as_array, broadcast_batch, first, leading
+from mmasim.errors import InstructionError, OperandError
+from mmasim.formats import Format, to_bits
+from mmasim.formats.table import TF32, UE4M3
+from mmasim.instructions import Multiply
+from mmasim.layouts import sparsity
+from mmasim.products.schedules import PADDING
+
+
+def codes_of(values: object, fmt: Format, name: str) -> Array:
+    """`to_bits`, with a shortcut for large arrays of a wider type whose values survive a plain cast."""
+    array = as_array(values, name)
+    if array.dtype != fmt.dtype and array.dtype.kind in "if" and fmt not in (TF32, UE4M3):
+        with np.errstate(all="ignore"):
+            cast = array.astype(fmt.dtype)
+            if np.can_cast(fmt.dtype, array.dtype) and (cast.astype(array.dtype) == array).all():
+                array = cast
+    return to_bits(array, fmt, name)
+
+
+@dataclass(frozen=True)
+class Window:
+    """The rows and columns of an M x N result that are wanted."""
+
+    m: int
+    n: int
+    rows: Array | slice
+    columns: Array | slice
+
+    @classmethod
+    def of(cls, m: int, n: int, rows: object, columns: object) -> Self:
+        return cls(m, n, _indices(rows, m, "rows"), _indices(columns, n, "columns"))
+
+    def cut(self, array: Array, name: str) -> Array:
+        """The wanted part of an array that broadcasts to [..., M, N]. An axis of one stays so."""
+        if any(size not in (1, wanted) for size, wanted in zip(array.shape[::-1], (self.n, self.m))):
+            raise OperandError(f"{name} has shape {list(array.shape)}; expected [..., {self.m}, {self.n}]")
+        array = np.atleast_2d(array)
+        array = array[..., self.rows, :] if array.shape[-2] == self.m else array
+        return array[..., self.columns] if array.shape[-1] == self.n else array
+
+
+def _indices(chosen: object, size: int, name: str) -> Array | slice:
+    if chosen is None or isinstance(chosen, slice):
+        return chosen or slice(None)
+    index = np.atleast_1d(as_array(chosen, name))
+    if index.ndim > 1 or (index.dtype.kind not in "iu" and index.size):
+        raise OperandError(f"{name} must be a slice or a list of whole numbers, not {index.dtype} {list(index.shape)}")
+    if (outside := (index < -size) | (index >= size)).any():
+        raise OperandError(f"{first(name, outside)} is {index[outside][0]}, and the result has {size} {name}")
+    return index.astype(np.intp)
+
+
+def _filled(array: Array, axis: int, multiple: int) -> Array:
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = (0, -array.shape[axis] % multiple)
+    return np.pad(array, widths) if widths[axis][1] else array
+
+
+def _along_k(array: Array, positions: Array, axis: int) -> Array:
+    """Take positions [runs, length] along an axis of [cases, ., .], and make each run of each case a case."""
+    flat = positions.ravel()
+    if flat[0] != PADDING and (np.diff(flat) == 1).all():
+        taken = array[:, flat[0] : flat[-1] + 1] if axis == 1 else array[:, :, flat[0] : flat[-1] + 1]
+    else:
+        taken = np.take(array, flat, axis)
+        np.moveaxis(taken, axis, 0)[flat == PADDING] = 0
+    by_run = np.moveaxis(taken.reshape(*taken.shape[:axis], *positions.shape, *taken.shape[axis + 1 :]), axis, 0)
+    return by_run.reshape(-1, *by_run.shape[2:])
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A and B with all that belongs to them. Each array keeps its own leading dimensions until a tile is cut."""
+
+    op: Multiply
+    k: int
+    batch: tuple[int, ...]
+    a: Array  # [..., M, stored K]
+    b: Array  # [..., K, N]
+    places: Array | None = None  # like `a`: where in its group each stored element of a sparse A belongs
+    sf_a: Array | None = None  # [..., M, scales]
+    sf_b: Array | None = None  # [..., scales, N]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.batch, self.a.shape[-2], self.b.shape[-1])
+
+    @property
+    def products(self) -> int:
+        return int(math.prod(self.shape) * self.a.shape[-1])
+
+    @property
+    def grain(self) -> int:
+        """How many elements of K belong together, under one scale or one nibble of metadata."""
+        p = self.op.product
+        return p.k // p.scales if p.scale else self.op.pattern.group if p.sparse else 1
+
+    def part(self, cases: slice | Array, rows: slice | Array, columns: slice | Array) -> Self:
+        """Some of the outputs, with one leading axis of cases."""
+
+        def cut(array: Array | None, *core: slice | Array) -> Array | None:
+            return None if array is None else some_cases(array[..., core[0], core[1]], self.batch, cases)
+
+        a, places, sf_a = (cut(array, rows, slice(None)) for array in (self.a, self.places, self.sf_a))
+        b, sf_b = (cut(array, slice(None), columns) for array in (self.b, self.sf_b))
+        assert a is not None and b is not None
+        return replace(self, batch=(len(a),), a=a, b=b, places=places, sf_a=sf_a, sf_b=sf_b)
+
+    def terms(self, positions: Array, c: Array) -> Terms:
+        """What the instructions take of a `part` at these positions along K, [runs, length]."""
+        stored = positions[:, ::2] // 2 if self.places is not None else positions
+        terms = Terms(_along_k(self.a, stored, 2), _along_k(self.b, positions, 1), c)
+        if self.places is not None:
+            group = self.op.pattern.group
+            starts = np.arange(0, positions.shape[1], 2, dtype=np.int32) // group * group
+            terms = replace(terms, rows=starts + _along_k(self.places, stored, 2))
+        if self.sf_a is not None and self.sf_b is not None:
+            blocks = positions[:, :: self.grain] // self.grain
+            terms = replace(terms, sf_a=_along_k(self.sf_a, blocks, 2), sf_b=_along_k(self.sf_b, blocks, 1))
+        return self.op.signed(terms)
+
+
+def some_cases(array: Array, batch: tuple[int, ...], cases: slice | Array) -> Array:
+    """Chosen cases of matrices that broadcast to `batch`, without copying the others."""
+    whole = np.broadcast_to(array, (batch or (1,)) + array.shape[-2:])
+    if len(batch) <= 1:
+        return whole[cases]
+    flat = np.arange(*cases.indices(math.prod(batch))) if isinstance(cases, slice) else cases
+    return whole[np.unravel_index(flat, batch)]
+
+
+def _compressed(op: Multiply, a: Array, keep: Array | None) -> dict[str, Array]:
+    group = op.pattern.group
+    if keep is not None and a.shape[-1] % group:
+        raise OperandError(f"with keep, K must be a multiple of {group}, not {a.shape[-1]}")
+    a = _filled(a, -1, group)
+    columns = op.pattern.stored_columns(a, op.product.a, keep)
+    return {"a": np.take_along_axis(a, columns, -1), "places": columns.astype(np.uint8) & group - 1}
+
+
+def read_problem(
+    op: object, A: object, B: object, *, keep: object, sf_a: object, sf_b: object, rows: object, columns: object
+) -> tuple[Problem, Window]:
+    """Check a caller's operands. Only the wanted rows of A and columns of B are read."""
+    if not isinstance(op, Multiply):
+        raise InstructionError(
+            f"instruction must be a real multiply from mmasim.instruction(text, arch=...), not {op!r}"
+        )
+    p = op.product
+    if keep is not None and not p.sparse:
+        raise OperandError(f"keep is for sparse instructions, and {op.name} is dense")
+    if (sf_a is None, sf_b is None) != (p.scale is None,) * 2:
+        raise OperandError(f"{op.name} {'needs sf_a and sf_b' if p.scale else 'takes no block scales'}")
+    a, b = as_array(A, "A"), as_array(B, "B")
+    batches = {"A": leading(a, (None, None), "A"), "B": leading(b, (None, None), "B")}
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    if b.shape[-2] != k:
+        hint = "; B looks transposed" if n == k else ""
+        raise OperandError(f"A is {m} x {k} and B is {b.shape[-2]} x {n}; they must be M x K and K x N{hint}")
+    window = Window.of(m, n, rows, columns)
+
+    def by_row(array: Array, fmt: Format, name: str) -> Array:
+        return codes_of(array[..., window.rows, :], fmt, name if rows is None else f"{name}[rows]")
+
+    def by_column(array: Array, fmt: Format, name: str) -> Array:
+        return codes_of(array[..., window.columns], fmt, name if columns is None else f"{name}[:, columns]")
+
+    arrays = {"a": by_row(a, p.a, "A"), "b": by_column(b, p.b, "B")}
+    if p.sparse:
+        mask = None if keep is None else sparsity.keep_mask(keep, a.shape)[..., window.rows, :]
+        arrays |= _compressed(op, arrays["a"], mask)
+    if p.scale:
+        blocks = -(-k // (p.k // p.scales))
+        of_a, of_b = as_array(sf_a, "sf_a"), as_array(sf_b, "sf_b")
+        batches |= {"sf_a": leading(of_a, (m, blocks), "sf_a"), "sf_b": leading(of_b, (blocks, n), "sf_b")}
+        arrays |= {"sf_a": by_row(of_a, p.scale, "sf_a"), "sf_b": by_column(of_b, p.scale, "sf_b")}
+    if p.sparse:
+        arrays["b"] = _filled(arrays["b"], -2, op.pattern.group)
+    return Problem(op, arrays["b"].shape[-2], broadcast_batch(batches), **arrays), window

@@ -1,0 +1,120 @@
+"""The order in which a kernel walks along K. Nothing else about its tiling changes a bit of the result."""
+
+from dataclasses import dataclass, fields
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from mmasim import formats
+from mmasim.arithmetic import Product
+from mmasim.arrays import Array
+from mmasim.errors import OperandError, either
+from mmasim.formats.table import F16, F32, TF32
+
+PADDING = -1  # in place of a position along K: a zero that fills up a ragged tile
+_ORDERS = ("forward", "reverse", "pairwise")
+_CHOICES = {
+    "interleaved": (False, True),
+    "residue": ("last", "first"),
+    "partial_type": (None, "f16", "bf16"),
+    "round_inputs": (None, "rn", "rna"),
+}
+_MOST = 1 << 24  # far beyond any kernel's tile or count of slices
+
+
+def require_count(value: object, name: str, most: int = _MOST) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not 1 <= int(value) <= most:
+        raise OperandError(f"{name} is {value!r}; pass a whole number from 1 to {most}")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Schedule:
+    """How a kernel adds along K. The default is one chain of instructions, from the first k to the last.
+
+    promote_every: after this many elements, the tensor core's sum is added into an f32 total and restarts from zero.
+    block_k: the K of the kernel's tile, by default the instruction's. A ragged tile is filled up with zeros.
+    residue: whether that ragged tile is the "last" of its slice or, as in CUTLASS 2, the "first".
+    split_k: the tiles are dealt to this many slices, ceil(tiles / split_k) in a row to each.
+    interleaved: the slices take one tile each, in turn.
+    order: how the slices' sums are added: "forward", "reverse", "pairwise", or a permutation of the slices.
+    partial_type: each slice's sum is rounded to "f16" or "bf16" first.
+    round_inputs: f32 inputs are rounded to tf32, "rn" or "rna", and not left for the instruction to truncate.
+    """
+
+    promote_every: int | None = None
+    block_k: int | None = None
+    residue: str = "last"
+    split_k: int = 1
+    interleaved: bool = False
+    order: str | tuple[int, ...] = "forward"
+    partial_type: str | None = None
+    round_inputs: str | None = None
+
+    def __post_init__(self) -> None:
+        require_count(self.split_k, "split_k")
+        for name, length in self._lengths.items():
+            require_count(length, name)
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise OperandError(f"{name} is {getattr(self, name)!r}; choose {either(map(repr, choices))}")
+        if isinstance(self.order, str) and self.order in _ORDERS:
+            return
+        order = np.asarray(self.order)
+        if order.dtype.kind not in "iu" or order.ndim != 1 or sorted(order) != list(range(self.split_k)):
+            raise OperandError(
+                f"order is {self.order!r}; choose {either(_ORDERS)}, or list each of 0 to {self.split_k - 1} once"
+            )
+        object.__setattr__(self, "order", tuple(order.tolist()))
+
+    @property
+    def _lengths(self) -> dict[str, int]:
+        given = {"promote_every": self.promote_every, "block_k": self.block_k}
+        return {name: length for name, length in given.items() if length is not None}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields that differ from their defaults."""
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+
+    def __repr__(self) -> str:
+        return f"Schedule({', '.join(f'{name}={value!r}' for name, value in self.settings.items())})"
+
+    def check(self, p: Product) -> None:
+        """Refuse what no kernel built on this instruction could do."""
+        for name, length in self._lengths.items():
+            if excess := length % p.k:
+                nearest = either(each for each in (length - excess, length - excess + p.k) if each)
+                raise OperandError(f"{name}={length} is not a multiple of the instruction's K of {p.k}; try {nearest}")
+        for name in ("promote_every", "partial_type"):
+            if getattr(self, name) and p.d not in (F16, F32):
+                raise OperandError(f"{name} is for f16 and f32 accumulators, and this instruction's is {p.d}")
+        if self.round_inputs and p.a is not TF32:
+            raise OperandError(f"round_inputs is for tf32; round {p.a} inputs with formats.round_to")
+
+    def accumulator(self, p: Product) -> formats.Format:
+        """The format of the finished sum. Sums of sums are kept in f32."""
+        return F32 if p.d is F16 and (self.promote_every or self.split_k > 1 or p.c is F32) else p.d
+
+    def slices(self, k: int, instruction_k: int) -> list[Array]:
+        """For each slice, the positions along K in the order that it takes them, filled up to whole tiles."""
+        block = self.block_k or instruction_k
+        tiles = -(-k // block)
+        if self.split_k > max(tiles, 1):
+            raise OperandError(f"split_k={self.split_k} is more than the {tiles} tiles of {block} in a K of {k}")
+        positions = np.arange(k)
+        if self.interleaved:
+            by_tile = self._filled(positions, block).reshape(-1, block)
+            return [by_tile[each :: self.split_k].ravel() for each in range(self.split_k)]
+        length = -(-tiles // self.split_k) * block
+        return [self._filled(positions[each * length :][:length], block) for each in range(self.split_k)]
+
+    def _filled(self, positions: Array, block: int) -> Array:
+        at = len(positions) if self.residue == "last" else len(positions) % block
+        return np.concatenate([positions[:at], np.full(-len(positions) % block, PADDING), positions[at:]])
+
+    def sequence(self) -> tuple[int, ...]:
+        """The slices, in the order that they are added."""
+        if isinstance(self.order, tuple):
+            return self.order
+        return tuple(range(self.split_k))[:: -1 if self.order == "reverse" else 1]

@@ -1,0 +1,127 @@
+"""A whole matrix product, as a kernel built on one instruction computes it."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from mmasim import formats
+from mmasim.arrays import Array, as_array, broadcast_batch
+from mmasim.errors import OperandError, either
+from mmasim.formats import Format
+from mmasim.formats.table import F32, F64, S32
+from mmasim.instructions import Instruction
+from mmasim.products.epilogue import OUTPUTS, Epilogue, convert
+from mmasim.products.problem import Problem, Window, codes_of, read_problem
+from mmasim.products.schedules import Schedule
+from mmasim.products.tiling import Progress, compute, thread_count
+from mmasim.products.walk import Walk
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything about a product but its schedule, checked. The arrays are cut to the window already."""
+
+    problem: Problem
+    window: Window
+    c: Array | None
+    scaling: dict[str, Array]  # alpha, beta and addend, where given
+    out: Format | None
+
+    @classmethod
+    def of(
+        cls,
+        A: object,
+        B: object,
+        C: object = None,
+        *,
+        instruction: Instruction,
+        keep: object = None,
+        sf_a: object = None,
+        sf_b: object = None,
+        alpha: object = None,
+        beta: object = None,
+        addend: object = None,
+        out_type: str | Format | None = None,
+        rows: object = None,
+        columns: object = None,
+    ) -> Self:
+        problem, window = read_problem(instruction, A, B, keep=keep, sf_a=sf_a, sf_b=sf_b, rows=rows, columns=columns)
+        given = {"C": C, "alpha": alpha, "beta": beta, "addend": addend}
+        arrays = {name: window.cut(as_array(value, name), name) for name, value in given.items() if value is not None}
+        if "beta" in arrays and "addend" not in arrays and arrays["beta"].any():
+            raise OperandError(
+                "beta scales addend, which is missing; C only seeds the accumulator, and is never scaled"
+            )
+        batch = broadcast_batch({"A x B": problem.batch} | {name: array.shape[:-2] for name, array in arrays.items()})
+        d, out = problem.op.product.d, None if out_type is None else formats.get(out_type)
+        allowed = {F64: (F64,), S32: (S32, *OUTPUTS)}.get(d, OUTPUTS)
+        if out and out not in allowed:
+            raise OperandError(f"out_type is {out}; with an {d} accumulator, choose {either(allowed)}")
+        return cls(replace(problem, batch=batch), window, arrays.pop("C", None), arrays, out)
+
+    def seed(self, schedule: Schedule) -> Array | None:
+        if self.c is None:
+            return None
+        p = self.problem.op.product
+        fmt = F32 if schedule.promote_every else p.c
+        return convert(codes_of(self.c, fmt, "C"), fmt, schedule.accumulator(p))
+
+    def epilogue(self, schedule: Schedule, compute: Format | None = None) -> Epilogue:
+        p = self.problem.op.product
+        out = self.out or (schedule.accumulator(p) if p.c is p.d else p.d)
+        compute = compute or (out if out in (F64, S32) else F32)
+        if not self.scaling:
+            return Epilogue(compute, out)
+        given = {"alpha": np.ones((1, 1)), "beta": np.ones((1, 1))} | self.scaling
+        if not given["beta"].any():  # as in BLAS, the addend is then not read, so its NaNs do not count
+            given.pop("addend", None)
+        return Epilogue(compute, out, **{name: codes_of(value, compute, name) for name, value in given.items()})
+
+    def run(
+        self, schedule: Schedule, threads: int | None, progress: Progress | None = None, scale_in: Format | None = None
+    ) -> Array:
+        walk, epilogue = Walk.of(self.problem, schedule), self.epilogue(schedule, scale_in)
+        codes = compute(self.problem, walk, self.seed(schedule), epilogue, thread_count(threads), progress)
+        return codes.view(epilogue.out.dtype)
+
+
+def gemm(
+    A: object,
+    B: object,
+    C: object = None,
+    *,
+    instruction: Instruction,
+    keep: object = None,
+    sf_a: object = None,
+    sf_b: object = None,
+    promote_every: int | None = None,
+    schedule: Schedule | None = None,
+    alpha: object = None,
+    beta: object = None,
+    addend: object = None,
+    out_type: str | Format | None = None,
+    rows: object = None,
+    columns: object = None,
+    threads: int | None = None,
+) -> Array:
+    """Multiply [..., M, K] by [..., K, N] with the bits that a chain of `instruction` along K gives. Any sizes do.
+
+    C seeds the accumulator. `keep`, `sf_a` and `sf_b` are as in the instruction's own call, over the whole K.
+    `schedule` says how the kernel walks along K, and `promote_every` is short for that field of it.
+    The epilogue is fma(alpha, sum, beta * addend), rounded to nearest to `out_type`.
+    `rows` and `columns`, each a slice or a list, compute only that part of the result.
+    `threads` is by default the number of CPUs. It never changes the result.
+    """
+    schedule = Schedule() if schedule is None else schedule
+    if not isinstance(schedule, Schedule):
+        raise OperandError(f"schedule must be a mmasim.products.Schedule, not {schedule!r}")
+    if promote_every is not None:
+        if schedule.promote_every not in (None, promote_every):
+            raise OperandError(f"promote_every is {promote_every}, but {schedule.promote_every} in the schedule")
+        schedule = replace(schedule, promote_every=promote_every)
+    job = Job.of(
+        A, B, C, instruction=instruction, keep=keep, sf_a=sf_a, sf_b=sf_b,
+        alpha=alpha, beta=beta, addend=addend, out_type=out_type, rows=rows, columns=columns,
+    )  # fmt: skip
+    return job.run(schedule, threads)
