@@ -17,11 +17,18 @@ def as_array(value: object, name: str) -> Array:
         return _from_torch(value, name)
     try:
         array = np.asarray(value)
-    except (TypeError, ValueError) as error:
+        if isinstance(value, list | tuple) and array.dtype == np.float64 and _all_integers(value):
+            array = np.array(value, np.uint64)  # NumPy takes words on both sides of 2^63 for floats
+    except (TypeError, ValueError, OverflowError) as error:
         raise OperandError(f"{name} is not an array: {error}") from None
     if array.dtype.kind not in "biufc" and array.dtype.type.__module__ != "ml_dtypes":
         raise OperandError(f"{name} must hold numbers of at most 64 bits, not {array.dtype}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _all_integers(nested: object) -> bool:
+    items = np.array(nested, object)
+    return items.size > 0 and all(isinstance(item, int | np.integer) for item in items.flat)
 
 
 def _from_torch(tensor: Any, name: str) -> Array:

@@ -1,12 +1,12 @@
 """What a campaign found, as a JSON file that merges with others. docs/verifying.md specifies it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from mmasim import files, records
+from mmasim.errors import either
 from mmasim.files import PathLike
 from mmasim.golden import Mismatch, Origin
 
@@ -60,19 +60,24 @@ class Report:
 
     @property
     def gaps(self) -> list[str]:
-        """What the runs set out to cover and did not."""
-        return list(self._gaps())
+        """The runs that stopped early."""
+        return [
+            f"shard {run.shard}/{run.shards} stopped after {len(run.outcomes)} of {run.selected} forms"
+            for run in self.runs
+            if len(run.outcomes) < run.selected
+        ]
 
-    def _gaps(self) -> Iterator[str]:
+    @property
+    def missing_shards(self) -> list[str]:
+        """The campaigns of which some shards are not here."""
         seen = defaultdict(set)
         for run in self.runs:
             seen[run.arch, run.pattern, run.seed, run.cases, run.shards].add(run.shard)
-            if len(run.outcomes) < run.selected:
-                yield f"shard {run.shard}/{run.shards} stopped after {len(run.outcomes)} of {run.selected} forms"
-        for (arch, _, seed, _, shards), present in seen.items():
-            if len(present) < shards:
-                listed = ", ".join(map(str, sorted(present)))
-                yield f"{arch} with seed {seed} has {shards} shards; the reports hold only {listed}"
+        return [
+            f"{arch} with seed {seed} has {shards} shards; the reports hold only {either(sorted(present), 'and')}"
+            for (arch, _, seed, _, shards), present in seen.items()
+            if len(present) < shards
+        ]
 
     def by_family(self) -> dict[str, Counter[str]]:
         """Counts of forms, of each status, and of outputs and mismatches."""

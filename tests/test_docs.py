@@ -1,0 +1,46 @@
+"""The examples in the documentation run, and print what they show."""
+
+import re
+import shlex
+
+import pytest
+
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def squeezed(text):
+    return " ".join(text.split())
+
+
+def run_transcript(transcript, command):
+    for entry in re.split(r"^\$ ", transcript.replace("\\\n", " "), flags=re.MULTILINE)[1:]:
+        line, *shown = entry.splitlines()
+        program, *arguments = shlex.split(line, comments=True)
+        assert program == "mmasim", line
+        done = command(*arguments)
+        assert done.status in (0, 1) or done.err.split()[0] in "".join(shown), f"{line}\n{done.err}"
+        for each in shown:
+            pattern = ".*".join(re.escape(squeezed(part)) for part in each.split("..."))
+            assert re.search(pattern, squeezed(done.out + done.err)), f"{line}\nlacks: {each}\n{done.out}{done.err}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples(page, command, capsys):
+    namespace = {"__name__": "example"}
+    for language, code in re.findall(
+        r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    ):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), namespace)
+            capsys.readouterr()
+        elif language == "console":
+            run_transcript(code, command)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
