@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -32,6 +31,7 @@ def _all_integers(nested: object) -> bool:
 
 
 def _from_torch(tensor: Any, name: str) -> Array:
+    import ml_dtypes
     import torch  # type: ignore[import-not-found, unused-ignore]
 
     type_name = str(tensor.dtype).removeprefix("torch.")
