@@ -39,7 +39,7 @@ class Product:
     @property
     def packs_fp4(self) -> bool:
         """Whether this is kind::mxf4 or mxf4nvf4, which hold e2m1 in nibbles and so sum more than 32 products."""
-        return self.scale is not None and self.stored_k > 32
+        return self.scale is not None and self.a.bits == self.b.bits == 4 and self.stored_k > 32
 
 
 @dataclass(frozen=True)

@@ -38,12 +38,6 @@ def join(fields: Array, width: int, word: np.dtype[Any] | type) -> Array:
     return np.ascontiguousarray(fields).view(word)
 
 
-def expand_chunks(chunks: Array, width: int) -> Array:
-    """Bytes [..., 16] that start with 16 packed fields of `width` bits, to one field in the low bits of each byte."""
-    bits = np.unpackbits(chunks[..., : 2 * width], axis=-1, bitorder="little")
-    return np.packbits(bits.reshape(*chunks.shape, width), axis=-1, bitorder="little")[..., 0]
-
-
 @dataclass(frozen=True)
 class Container:
     """The `bits` that one element occupies, with its code starting at bit `shift` and zeros around it."""

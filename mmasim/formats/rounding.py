@@ -70,7 +70,7 @@ def _round_integers(values: Array, fmt: Format, mode: str) -> Array:
     return np.asarray(np.asarray(clamped & (1 << fmt.bits) - 1).astype(fmt.bits_dtype))
 
 
-def _exact_float64(array: Array, name: str) -> Array:
+def exact_float64(array: Array, name: str) -> Array:
     if array.dtype.kind == "c":
         raise OperandError(f"{name} is complex; only the complex f64 atoms take complex matrices")
     with np.errstate(invalid="ignore", over="ignore"):
@@ -87,7 +87,7 @@ def round_to(values: object, fmt: str | Format, mode: str = "rn", *, satfinite: 
     the largest finite value. Without it, overflow gives infinity, or NaN where the format has only that, and
     is an error where it has neither.
     """
-    fmt, exact = get(fmt), _exact_float64(as_array(values, "values"), "values")
+    fmt, exact = get(fmt), exact_float64(as_array(values, "values"), "values")
     if mode not in MODES:
         raise OperandError(f"unknown rounding mode {mode!r}; choose {either(MODES)}")
     if fmt.is_float and not fmt.signed and (negative := exact < 0).any():
@@ -125,7 +125,7 @@ def to_bits(values: object, fmt: str | Format, name: str = "values") -> Array:
             f"{name} is {array.dtype}, which looks like raw bits; reinterpret it with "
             f"formats.from_bits({name}, '{fmt}'), or convert it to a float type"
         )
-    exact = _exact_float64(array, name)
+    exact = exact_float64(array, name)
     bits = round_bits(exact, fmt) if fmt.is_float else _round_integers(exact, fmt, "rn")
     held = decode(bits, fmt)
     if (lost := (held != exact) & ~(np.isnan(held) & np.isnan(exact))).any():

@@ -63,7 +63,7 @@ class ScaledSampler:
         """Powers of two whose product is the same for all blocks of an output, and C scaled by that."""
         (a, b, c), reach, p = self.plain(name), self._reach // 2, self.p
         row, column = (self.random.between(-reach, reach, (self.cases, *shape)) for shape in ((p.m, 1), (1, p.n)))
-        block = self.random.permutations((self.cases, 2 * reach + 1))[:, : p.scales] - reach
+        block = self.random.permutations((self.cases, 2 * reach + 1)).take(range(p.scales), axis=1, mode="wrap") - reach
         c = self._addend(np.ldexp(decode(c, p.c), row + column))
         return a, b, c, self._powers(row + block[:, None, :]), self._powers(column - block[:, :, None])
 

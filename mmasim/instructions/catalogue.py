@@ -10,7 +10,7 @@ from typing import cast
 from mmasim import chips
 from mmasim.chips import Chip
 from mmasim.errors import InstructionError, either, warn
-from mmasim.instructions import cute, cvt, mma, movers, syntax, tcgen05, wgmma, wmma
+from mmasim.instructions import cute, cvt, mma, mma_kinds, movers, syntax, tcgen05, wgmma, wmma
 from mmasim.instructions.base import A_SOURCES, Instruction
 from mmasim.instructions.complex import ComplexAtom
 
@@ -26,7 +26,7 @@ _BY_OPCODE: dict[str, Forms] = {
     "tcgen05": tcgen05.forms,
 }
 # For an opcode: the rule that speaks against a spelling on a chip, if one can be named.
-_WHY_NOT: dict[str, Callable[[str, Chip], str | None]] = {"tcgen05": tcgen05.why_not}
+_WHY_NOT: dict[str, Callable[[str, Chip], str | None]] = {"mma": mma_kinds.why_not, "tcgen05": tcgen05.why_not}
 _LONGEST_TEXT = 100_000
 _SUFFIXES = {suffix: source for source, (suffix, _) in A_SOURCES.items()}
 

@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
+from mmasim.errors import InstructionError
 from mmasim.instructions.complex import FOUR, GAUSS, Stage
-from mmasim.instructions.mma import spell
+from mmasim.instructions.mma import ORDERED, spell
 
 _TYPE = r"BF16|TF32|F16|F32|F64|GC64|C64|E4M3|E5M2|S32|[SU][148]"
 _ATOM = re.compile(
@@ -14,6 +15,10 @@ _ATOM = re.compile(
 _MODIFIERS = {"SATURATE": "satfinite", "XORPOPC": "xor.popc", "ANDPOPC": "and.popc", None: None}
 _PTX_TYPES = {"U1": "b1", "C64": "f64", "GC64": "f64"}
 _COPIES = re.compile(r"SM\d+_U(32X[124]_(?:LD|ST)SM_N|16X[248]_(?:LD|ST)SM_T|32X1_MOVM_T)\b")
+_SM120 = re.compile(r"SM120_(SPARSE_)?16X8X(\d{1,3})_TN(_VS)?\b\s*(?:<([^<>]*)>)?")
+_SM120_TYPE = re.compile(r"(?:\w*::)*(?:FLOAT_(U?E\dM\d)_T|(FLOAT|HALF_T))")
+_PADDED_LOADS = re.compile(r"SM100_SU([46])_DU8X16_X([124])_LDSM_N\b")
+_BYTE_COPIES = re.compile(r"SM100_U8X(4|8|16)_(LD|ST)SM_T\b")
 _COMPLEX = {("C64",) * 4: FOUR, ("GC64", "C64", "C64", "GC64"): GAUSS}
 
 
@@ -32,11 +37,43 @@ def _copy(kind: str) -> Atom:
     return Atom(spell(opcode, "m8n8", f"x{int(kind[3]) >> transposed}", transposed and "trans", "b16"))
 
 
+def _sm120(sparse: str | None, k: str, scaled: str | None, arguments: str | None) -> Atom:
+    """These atoms are templates over A, B and C and, with _VS, the type of the scales and the length of a block."""
+    given = [part.strip() for part in (arguments or "").split(",")]
+    found = [_SM120_TYPE.fullmatch(part) for part in given[:4]]
+    types = [{"FLOAT": "f32", "HALF_T": "f16"}.get(match[2]) or match[1].lower() for match in found if match]
+    block = int(given[-1]) if re.fullmatch(r"[1-9]\d{0,2}", given[-1]) else 0
+    if (len(given), len(types)) != ((5, 4) if scaled else (3, 3)) or (scaled and (not block or int(k) % block)):
+        example = "float_e2m1_t, float_e2m1_t, float" + ", float_ue8m0_t, 32" * bool(scaled)
+        raise InstructionError(f"this SM120 atom needs its template arguments spelt out, such as <{example}>")
+    kind = "kind::f8f6f4"
+    if scaled:
+        name = "mxf8f6f4" if int(k) <= 32 << bool(sparse) else "mxf4nvf4"
+        kind = f"kind::{name}.block_scale.scale_vec::{int(k) // block}X"
+    a, b, c, *scale = types
+    return Atom(spell(ORDERED if sparse else "mma", f"m16n8k{k}.row.col", kind, c, a, b, c, *scale))
+
+
+def _byte_copy(per_lane: int, direction: str) -> Atom:
+    if direction == "ST":
+        return Atom(f"stmatrix.m16n8.x{per_lane // 4}.trans.b8")
+    raise InstructionError(
+        f"SM100_U8x{per_lane}_LDSM_T also permutes the bytes that it loads; "
+        f"the instruction alone is ldmatrix.m16n16.x{max(per_lane // 8, 1)}.trans.b8"
+    )
+
+
 def translate(text: str) -> Atom | None:
-    """What a CuTe atom issues. Namespaces and template arguments around the name do not matter."""
+    """What a CuTe atom issues. Namespaces and wrappers around the name do not matter."""
     upper = text.upper()
     if copy := _COPIES.search(upper):
         return _copy(copy[1])
+    if copy := _BYTE_COPIES.search(upper):
+        return _byte_copy(int(copy[1]), copy[2])
+    if copy := _PADDED_LOADS.search(upper):
+        return Atom(f"ldmatrix.m8n16.x{copy[2]}.b8x16.b{copy[1]}x16_p{128 - 16 * int(copy[1])}")
+    if template := _SM120.search(upper):
+        return _sm120(*template.groups())
     if not (match := _ATOM.search(upper)):
         return None
     m, n, k, joined, source, majors, modifier = match.groups()

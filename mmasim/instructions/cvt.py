@@ -1,7 +1,7 @@
 """cvt to and from the formats that tensor cores take. One execution is one thread."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import ClassVar
 
@@ -15,6 +15,7 @@ from mmasim.formats.packing import Container, join, split
 from mmasim.formats.rounding import round_bits, round_stochastically
 from mmasim.formats.table import BF16, E2M1, E2M3, E3M2, F16, F32, TF32, UE8M0
 from mmasim.instructions.base import Instruction
+from mmasim.instructions.evidence import DERIVED, Evidence
 from mmasim.instructions.mma import FP8, spell
 from mmasim.instructions.operands import Operand, State
 
@@ -60,6 +61,12 @@ class Cvt(Instruction):
     @property
     def types(self) -> tuple[Format, ...]:
         return self.target, self.source
+
+    @property
+    def evidence(self) -> Evidence:
+        if (usual := super().evidence) != DERIVED:
+            return usual
+        return replace(usual, source="PTX manual" + " and FlashInfer's emulation" * (self.rounding == "rs"))
 
     @property
     def source_names(self) -> str:

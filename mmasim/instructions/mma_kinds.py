@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from mmasim.chips import Chip
 from mmasim.errors import either
 from mmasim.formats import FORMATS, Format
 from mmasim.formats.table import E2M1, E2M3, E3M2, E4M3, E5M2, F16, F32, UE4M3, UE8M0
@@ -66,15 +67,15 @@ def _kind_rules(kind: Kind, parts: list[str], types: list[Format]) -> Iterator[s
     yield from _scaling_rules(kind, parts, types[4:])
 
 
-def broken_rules(spelling: str) -> str | None:
+def why_not(spelling: str, chip: Chip) -> str | None:
     """The rules of the kinds that a spelling of mma breaks, as a clause for an error message."""
-    opcode, *parts = syntax.qualifiers(spelling)
-    if opcode != "mma":
-        return None
+    parts = syntax.qualifiers(spelling)
     types = [FORMATS[part] for part in parts if part in FORMATS]
     named = [KINDS[name] for name in KINDS if f"kind::{name}" in parts]
     if not named:
         narrow = {*types} & {E3M2, E2M3, E2M1} or "block_scale" in parts
         return f"fp6, fp4 and block scales need {either(f'kind::{name}' for name in KINDS)}" if narrow else None
     rules = list(_kind_rules(named[0], parts, types))
-    return f"kind::{named[0].name} {', and '.join(rules)}" if rules else None
+    if rules:
+        return f"kind::{named[0].name} {', and '.join(rules)}"
+    return "this chip has fp6, fp4 and block scales in tcgen05.mma only" if 100 <= chip.sm < FIRST_SM else None

@@ -10,7 +10,7 @@ from mmasim.arrays import Array
 from mmasim.chips import Chip
 from mmasim.errors import OperandError
 from mmasim.formats import Format
-from mmasim.formats.packing import expand_chunks, split
+from mmasim.formats.packing import split
 from mmasim.formats.table import B16
 from mmasim.instructions.base import Instruction
 from mmasim.instructions.mma import spell
@@ -72,7 +72,7 @@ class RowTransfer(Instruction):
         if self.family == "ldmatrix":
             rows = shared.read(state["smem"], addresses)
             if self.packed_bits:
-                rows = expand_chunks(rows, self.packed_bits)
+                rows = shared.unpack_chunks(rows, self.packed_bits)
             return self.layout.scatter(split(rows, self.layout.container.bits))
         image = state["smem"].copy()
         shared.write(image, addresses, self.layout.gather(state["r"]))
