@@ -14,6 +14,7 @@ from mmasim.errors import FileError, OperandError
 from mmasim.formats import Format
 
 _MOST_TEXT = 1 << 20
+_REAL = re.compile(r"[-+]?((\d+\.\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]\d+|inf|nan)", re.IGNORECASE)
 
 
 def _named(argument: str) -> Iterator[tuple[str, Array]]:
@@ -24,15 +25,19 @@ def _named(argument: str) -> Iterator[tuple[str, Array]]:
         yield from files.read_npz(value).items()
     elif value.lower().endswith(".npy"):
         yield name, files.read_npy(Path(value).expanduser())
+    elif equals and _REAL.fullmatch(value.strip()):
+        yield name, np.array(float(value))
     elif equals and "." not in value:
-        word = np.array(parse_word(value, 64), np.uint64)
-        yield name, word.view(np.int64) if value.strip().startswith("-") else word
+        # Unsigned stands for raw bits, which is what hex usually is.
+        word, text = np.array(parse_word(value, 64), np.uint64), value.strip()
+        signed = text.startswith("-") or (text.removeprefix("+") == str(word) and word < 1 << 63)
+        yield name, word.view(np.int64) if signed else word
     else:
-        raise FileError(f"{argument!r} is not an input; give FILE.npz, NAME=FILE.npy or NAME=INTEGER")
+        raise FileError(f"{argument!r} is not an input; give FILE.npz, NAME=FILE.npy or NAME=NUMBER")
 
 
 def read_named(arguments: list[str]) -> dict[str, Array]:
-    """Arrays by lower-case name, from FILE.npz, NAME.npy, NAME=FILE.npy and NAME=INTEGER."""
+    """Arrays by lower-case name, from FILE.npz, NAME.npy, NAME=FILE.npy and NAME=NUMBER."""
     arrays: dict[str, Array] = {}
     for name, array in (pair for argument in arguments for pair in _named(argument)):
         if name.lower() in arrays:

@@ -1,0 +1,21 @@
+"""Options that the debugger's commands share."""
+
+from typing import Annotated
+
+import typer
+
+InstructionOrFixture = Annotated[
+    str, typer.Argument(metavar="INSTRUCTION", help="PTX text, a catalogue name, a CuTe atom, or a FIXTURE.npz.")
+]
+Inputs = Annotated[
+    list[str] | None, typer.Argument(metavar="[INPUT]...", help="FILE.npz, NAME=FILE.npy or NAME=NUMBER.")
+]
+ArchUnlessFixture = Annotated[
+    str | None, typer.Option("--arch", metavar="ARCH", help="The chip, unless a fixture names it: H100, sm_90a, ...")
+]
+Bits = Annotated[bool, typer.Option("--bits", help="The inputs are raw bits, not values.")]
+TileSwizzle = Annotated[
+    str | None, typer.Option("--swizzle", metavar="MODE", help="Of the tiles in shared memory: 128B, 64B, 32B or none.")
+]
+MajorA = Annotated[str | None, typer.Option("--major-a", metavar="K|MN", help="Of A's tile.")]
+MajorB = Annotated[str | None, typer.Option("--major-b", metavar="K|MN", help="Of B's tile.")]

@@ -1,0 +1,56 @@
+"""From a wrong output or a descriptor to the mistake. Each name loads on first use, so that quick commands stay so."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mmasim.debugger.diagnosis import Diagnosis, diagnose
+    from mmasim.debugger.differences import Contrast, compare
+    from mmasim.debugger.misreads import DescriptorCheck, check_descriptors
+    from mmasim.debugger.probing import Probe, probe
+    from mmasim.debugger.steps import Steps, descriptor_steps
+    from mmasim.debugger.traces import Trace, explain
+    from mmasim.debugger.written import SmemTile, smem_tile
+    from mmasim.descriptors.decoding import Decoding, decode_descriptor
+
+__all__ = [
+    "Contrast",
+    "Decoding",
+    "DescriptorCheck",
+    "Diagnosis",
+    "Probe",
+    "SmemTile",
+    "Steps",
+    "Trace",
+    "check_descriptors",
+    "compare",
+    "decode_descriptor",
+    "descriptor_steps",
+    "diagnose",
+    "explain",
+    "probe",
+    "smem_tile",
+]
+
+_HOMES = {
+    "debugger.diagnosis": ("Diagnosis", "diagnose"),
+    "debugger.differences": ("Contrast", "compare"),
+    "debugger.probing": ("Probe", "probe"),
+    "debugger.misreads": ("DescriptorCheck", "check_descriptors"),
+    "debugger.steps": ("Steps", "descriptor_steps"),
+    "debugger.traces": ("Trace", "explain"),
+    "debugger.written": ("SmemTile", "smem_tile"),
+    "descriptors.decoding": ("Decoding", "decode_descriptor"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"mmasim.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

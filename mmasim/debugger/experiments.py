@@ -1,0 +1,143 @@
+"""Dot products whose results reveal how an adder works. They use the instruction's layouts, never its arithmetic."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mmasim.arithmetic import Product, Terms
+from mmasim.arrays import Array
+from mmasim.formats import decode, to_bits
+from mmasim.mistakes.faults import ROUNDINGS
+
+Run = Callable[[Terms], Array]
+_ADDEND = -1  # as a position along K
+_FARTHEST = 30  # no exponent is further from zero
+# Whether +3/4, -3/4 and +1/2 of a step above an even number move away from zero.
+_DIRECTIONS = {
+    (False, False, False): ROUNDINGS["rz"],
+    (True, True, False): ROUNDINGS["rn"],
+    (True, True, True): "to nearest, ties away",
+    (True, False, True): ROUNDINGS["rp"],
+    (False, True, False): ROUNDINGS["rm"],
+}
+
+
+class Factors(NamedTuple):
+    a: float
+    b: float = 1.0
+
+
+Sum = dict[int, Factors]  # by position along K
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What is None could not be measured with these types, or fits no simple description."""
+
+    block: int | None  # products that are aligned together
+    interleaved: bool  # they are not the first ones of K
+    addend_fused: bool  # C is aligned with them
+    fraction_bits: int | None  # kept below the largest exponent
+    term_rounding: str | None
+    result_bits: int
+    rounding: str | None
+    subnormal_inputs: bool  # True if they are kept
+    subnormal_addend: bool
+    subnormal_results: bool | None
+
+    def __str__(self) -> str:
+        kept = {"inputs": self.subnormal_inputs, "C": self.subnormal_addend, "results": self.subnormal_results}
+        subnormals = ", ".join(f"{what} {'kept' if so else 'flushed'}" for what, so in kept.items() if so is not None)
+        block = (
+            f"block of {self.block}{' interleaved' * self.interleaved}{'' if self.addend_fused else ', C added last'}; "
+            f"{self.fraction_bits} fraction bits, terms rounded {self.term_rounding or 'in no usual way'}"
+            if self.block
+            else "no bits lost in alignment"
+        )
+        result = f"result of {self.result_bits} bits, rounded {self.rounding or 'in no usual way'}"
+        return f"{block}; {result}; subnormal {subnormals}"
+
+
+class Bench:
+    def __init__(self, product: Product, run: Run) -> None:
+        self.p, self._run = product, run
+        a, d = product.a, product.d
+        # Every power of two from `low` to `high` is a product of two normal inputs, and a normal result.
+        self.high = min(2 * a.max_exponent, d.max_exponent, _FARTHEST)
+        self.low = max(2 * a.min_exponent, d.min_exponent, -_FARTHEST)
+
+    def sums(self, sums: Sequence[Sum]) -> Array:
+        """The value of each sum. They lie on the diagonals of as few executions as hold them."""
+        p, each = self.p, min(self.p.m, self.p.n)
+        case, line = np.divmod(np.arange(len(sums)), each)
+        a, b, c = (np.zeros((case[-1] + 1, *shape)) for shape in ((p.m, p.k), (p.k, p.n), (p.m, p.n)))
+        for i, j, terms in zip(case, line, sums):
+            for k, (x, y) in terms.items():
+                if k == _ADDEND:
+                    c[i, j, j] = x * y
+                else:
+                    a[i, j, k], b[i, k, j] = x, y
+        return decode(self._run(Terms(to_bits(a, p.a), to_bits(b, p.b), to_bits(c, p.c))), p.d)[case, line, line]
+
+    def _cancelling(self) -> Sum:
+        return {0: power(self.high), 1: power(self.high, -1)}
+
+    def same_block(self) -> list[int]:
+        """The positions at which a tiny term is lost beside two huge ones that cancel."""
+        positions = [*range(2, self.p.k), _ADDEND]
+        results = self.sums([self._cancelling() | {k: power(self.low)} for k in positions])
+        return [k for k, result in zip(positions, results) if result != 2.0**self.low]
+
+    def bits_kept(self, base: Sum, value: float, top: int, position: int) -> int:
+        """How far below 2^top a term can lie, and still be added in full."""
+        depths = np.arange(1, top - self.low + 1)
+        results = self.sums([base | {position: power(top - depth)} for depth in depths.tolist()])
+        return int(np.cumprod(results == value + np.ldexp(1.0, top - depths)).sum())
+
+    def direction(self, base: Sum, value: float, step: int, position: int) -> str | None:
+        """How a part of 2^step on top of `value` is rounded."""
+        if step - 1 < self.low:
+            return None
+        negated = {k: Factors(-x, y) for k, (x, y) in base.items()}
+        parts = ((base, 1.5), (negated, -1.5), (base, 1.0))
+        results = self.sums([terms | {position: power(step - 1, part)} for terms, part in parts])
+        moves = (results * [1, -1, 1] - value) / 2.0**step
+        return _DIRECTIONS.get(tuple(moves == 1)) if np.isin(moves, (0, 1)).all() else None
+
+    def subnormals(self) -> tuple[bool, bool, bool | None]:
+        a, d = self.p.a, self.p.d
+        tiny, large = 2.0 ** (a.min_exponent - 1), 2.0 ** min(a.max_exponent, 14)
+        below = d.min_exponent - 1
+        reachable = below >= 2 * a.min_exponent
+        sums = [{0: Factors(tiny, large)}, {0: Factors(large, tiny)}, {_ADDEND: power(below)}]
+        of_a, of_b, of_c, *result = self.sums(sums + [{0: power(below)}] * reachable) != 0
+        return bool(of_a and of_b), bool(of_c), bool(result[0]) if reachable else None
+
+    def measure(self) -> Measurement:
+        lost = self.same_block()
+        products = [k for k in lost if k != _ADDEND]
+        position, fraction_bits, term_rounding = (lost or [2])[0], None, None
+        if lost:
+            fraction_bits = self.bits_kept(self._cancelling(), 0.0, self.high, position)
+            term_rounding = self.direction(self._cancelling(), 0.0, self.high - fraction_bits, position)
+        top = self.high - 3
+        result_bits = self.bits_kept({0: power(top)}, 2.0**top, top, position)
+        # 2.25 + 1.75 carries two places, which moves bits that alignment keeps below the result's last.
+        carrying = {0: Factors(power(top).a * 1.5, power(top).b * 1.5), 1: power(top, 1.75)}
+        return Measurement(
+            len(products) + 2 if lost else None,
+            products != list(range(2, len(products) + 2)),
+            _ADDEND in lost,
+            fraction_bits,
+            term_rounding,
+            result_bits,
+            self.direction(carrying, 2.0 ** (top + 2), top + 2 - result_bits, position),
+            *self.subnormals(),
+        )
+
+
+def power(exponent: int, significand: float = 1.0) -> Factors:
+    """significand x 2^exponent, with the exponent shared evenly."""
+    return Factors(significand * 2.0 ** (exponent // 2), 2.0 ** (exponent - exponent // 2))

@@ -1,0 +1,81 @@
+"""Which variants of the known mistakes give an output. A few outputs rule most of them out cheaply."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields
+from itertools import islice
+
+import numpy as np
+
+from mmasim.arithmetic import Terms
+from mmasim.arrays import Array
+from mmasim.formats import Format
+from mmasim.mistakes.faults import narrowed
+from mmasim.mistakes.scene import Compute, Scene, Variant, dot_products
+
+_SAMPLES = 6
+_AT_ONCE = 64
+_MOSTLY = 0.9  # of the outputs that read unknown memory must be wrong, for that to be a likely cause
+
+
+def _stacked(parts: list[Terms]) -> Terms:
+    names = [field.name for field in fields(Terms) if getattr(parts[0], field.name) is not None]
+    return Terms(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+
+
+@dataclass(frozen=True, eq=False)
+class Symptom:
+    """A scene and what came out of it. Arrays are [cases, M, N]."""
+
+    scene: Scene
+    expected: Array
+    actual: Array
+    written: Array  # False where the instruction leaves the destination as it was
+    stored_as: Format | None
+
+    @property
+    def wrong(self) -> Array:
+        return np.asarray(self.expected != self.actual)
+
+    def stored(self, d: Array) -> Array:
+        return narrowed(d, self.scene.op.product.d, self.stored_as) if self.stored_as else d
+
+    def _samples(self, variant: Variant, wrong: Array) -> Array:
+        """Flat indices of outputs that the variant must get right: wrong ones that it predicts, if there are any."""
+        predicted = self.written if variant.unknown is None else self.written & ~variant.unknown
+        for mask in (predicted & wrong, predicted, self.written):
+            if (found := np.flatnonzero(mask)).size:
+                break
+        return found[np.arange(_SAMPLES) * len(found) // _SAMPLES]
+
+    def _plausible(self, variants: list[Variant], wrong: Array) -> Iterator[Variant]:
+        batches: dict[tuple[Compute, int], list[tuple[Variant, Array, Terms]]] = {}
+        for variant in variants:
+            samples = self._samples(variant, wrong)
+            case, row, column = np.unravel_index(samples, wrong.shape)
+            if variant.source is not None:
+                row, column = np.divmod(variant.source[row, column], wrong.shape[2])
+            key = variant.compute or self.scene.compute, variant.terms.b.shape[1]
+            batches.setdefault(key, []).append((variant, samples, dot_products(variant.terms, case, row, column)))
+        for (compute, _), members in batches.items():
+            results = self.stored(compute(_stacked([terms for *_, terms in members]))).reshape(len(members), -1)
+            for (variant, samples, _), result in zip(members, results):
+                if (result == self.actual.flat[samples]).all():
+                    yield variant
+
+    def _fit(self, variant: Variant, wrong: Array) -> int | None:
+        result = np.where(self.written, self.stored(self.scene.outcome(variant)), self.expected)
+        differs = result != self.actual
+        if not differs.any():
+            return 0
+        unknown = variant.unknown
+        if unknown is None or unknown.all() or (differs & ~unknown).any() or wrong[unknown].mean() < _MOSTLY:
+            return None
+        return int(unknown.sum())
+
+    def fitting(self, variants: Iterable[Variant]) -> Iterator[tuple[Variant, int]]:
+        """Each variant that contradicts no output, and how many outputs it cannot predict."""
+        remaining, wrong = iter(variants), self.wrong
+        while self.written.any() and (some := list(islice(remaining, _AT_ONCE))):
+            for variant in self._plausible(some, wrong):
+                if (unpredicted := self._fit(variant, wrong)) is not None:
+                    yield variant, unpredicted

@@ -1,0 +1,66 @@
+"""How large and where the errors of an output are."""
+
+import math
+
+import numpy as np
+
+from mmasim.arithmetic import Terms
+from mmasim.arithmetic.rules import FusedSum
+from mmasim.arrays import Array
+from mmasim.formats import Format, decode
+from mmasim.formats.table import TF32
+from mmasim.mistakes.scene import Scene
+
+_MOST_RUNS = 4
+
+
+def _magnitudes(scene: Scene) -> Array:
+    """|A| x |B| + |C|, which is what the rounding errors of any order of summation are relative to."""
+    p, terms = scene.op.product, scene.terms
+    a, b = np.abs(decode(terms.a, p.a)), np.abs(decode(terms.b, p.b))
+    if p.scale and terms.sf_a is not None and terms.sf_b is not None:
+        a = a * np.repeat(decode(terms.sf_a, p.scale), a.shape[2] // terms.sf_a.shape[2], axis=2)
+        b = b * np.repeat(decode(terms.sf_b, p.scale), b.shape[1] // terms.sf_b.shape[1], axis=1)
+    if terms.rows is not None:
+        a, stored = np.zeros((*a.shape[:2], b.shape[1])), a
+        np.put_along_axis(a, terms.rows, stored, axis=2)
+    return np.asarray(a @ b + np.abs(decode(terms.c, p.c)))
+
+
+@np.errstate(all="ignore")
+def relative_error(scene: Scene, expected: Array, actual: Array) -> float:
+    """The largest error, as a fraction of the summed magnitudes of its terms. Infinite if that makes no sense."""
+    d, wrong = scene.op.product.d, expected != actual
+    want, got = decode(expected[wrong], d).astype(np.float64), decode(actual[wrong], d).astype(np.float64)
+    # Results below the normal range are rounded at a fixed place.
+    least = 2.0**d.min_exponent if d.is_float else 1
+    errors = np.abs(want - got) / np.maximum(_magnitudes(scene)[wrong], least)
+    errors[(want == got) | (np.isnan(want) & np.isnan(got))] = 0
+    return float(np.max(np.where(np.isnan(errors), np.inf, errors), initial=0))
+
+
+def has_untruncated_tf32(terms: Terms, fmt: Format) -> bool:
+    return fmt is TF32 and any((x & (1 << TF32.ignored_bits) - 1).any() for x in (terms.a, terms.b))
+
+
+def rounding_limit(scene: Scene, stored_as: Format | None) -> float:
+    """How large a `relative_error` another order or precision of the same sum plausibly gives: 2 sqrt(K) ulps."""
+    p, rule = scene.op.product, scene.op.arithmetic
+    if not p.d.is_float:
+        return 0.0
+    bits = min(p.d.fraction_bits, rule.fraction_bits if isinstance(rule, FusedSum) else 64)
+    once = 2.0 ** -(stored_as.fraction_bits if stored_as else 64)
+    inputs = 2 * 2.0**-TF32.fraction_bits * has_untruncated_tf32(scene.terms, p.a)
+    return 2 * math.sqrt(scene.terms.a.shape[2]) * 2.0**-bits + once + inputs
+
+
+def spans(wrong: Array, noun: str) -> str:
+    """Of a mask [cases, M, N], 'every row', 'rows 8-15, 24-31' or '17 of 64 columns'."""
+    marked = wrong.max(axis=(0, 2 if noun == "row" else 1))
+    if marked.all():
+        return f"every {noun}"
+    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2)
+    if len(edges) > _MOST_RUNS:
+        return f"{marked.sum()} of {marked.size} {noun}s"
+    runs = [f"{start}-{end - 1}" if end > start + 1 else str(start) for start, end in edges]
+    return f"{noun}{'s' if marked.sum() > 1 else ''} {', '.join(runs)}"

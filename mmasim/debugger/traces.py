@@ -1,0 +1,207 @@
+"""One output, traced from where its inputs live to its last rounding."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from mmasim.arithmetic import Terms
+from mmasim.debugger import stages, subjects
+from mmasim.debugger.stages import Exact, Recorder, Stage
+from mmasim.debugger.whereabouts import locate
+from mmasim.errors import OperandError
+from mmasim.formats import Format, decode, get
+from mmasim.formats.codes import encoded_exponent
+from mmasim.formats.table import U4
+from mmasim.instructions import Instruction
+from mmasim.mistakes.scene import Scene, dot_products
+from mmasim.mistakes.stored import Tiling
+
+MOST_K = 1 << 14
+
+
+@dataclass(frozen=True)
+class Element:
+    """An input, or the output."""
+
+    name: str
+    bits: int
+    format: str
+    value: str
+    place: str
+
+    def cells(self) -> list[str]:
+        return [self.name, subjects.shown(self.bits, get(self.format)), self.place]
+
+
+def _columns(rows: Sequence[Sequence[object]]) -> list[str]:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows)]
+    return ["  " + "  ".join(f"{cell!s:<{width}}" for cell, width in zip(row, widths)).rstrip() for row in rows]
+
+
+def _stage_lines(number: int, stage: Stage) -> Iterator[str]:
+    yield f"\nStep {number}: {stage.about}"
+    terms = [term for term in stage.terms if term.value != "0"]
+    if aligned := [term.aligned for term in terms if term.aligned]:
+        point = max(each.index(".") for each in aligned)
+        rows = [
+            (
+                t.name,
+                t.value,
+                t.exponent,
+                " " * (point - t.aligned.index(".")) + t.aligned,
+                "" if t.lost == "0" else t.lost,
+            )
+            if t.aligned
+            else (t.name, t.value, "", "", "")
+            for t in terms
+        ]
+        yield from _columns([("term", "value", "exponent", "kept|lost", "lost"), *rows])
+    else:
+        yield from _columns([(term.name, term.value) for term in terms])
+    if zeros := len(stage.terms) - len(terms):
+        yield f"  {zeros} of the {len(stage.terms)} terms {'is' if zeros == 1 else 'are'} zero"
+    lost = "exactly" if stage.lost == "0" else f"losing {stage.lost}"
+    yield f"  sum {stage.sum}, {stage.rounding}: {subjects.shown(stage.bits, get(stage.format))}, {lost}"
+
+
+@dataclass(frozen=True, repr=False)
+class Trace:
+    """Numbers are text, since they may be infinite or wider than a float. `error` is the output less `exact`."""
+
+    instruction: str
+    arch: str
+    arithmetic: str
+    evidence: str
+    layout: str  # what the addresses assume, if anything
+    inputs: tuple[Element, ...]
+    stages: tuple[Stage, ...]
+    output: Element
+    exact: str
+    error: str | None  # None if either is not finite
+    ulps: float | None
+
+    def __repr__(self) -> str:
+        name, bits, place = self.output.cells()
+        error = "" if self.error is None else f"; the error is {self.error}"
+        return "\n".join(
+            [
+                f"{name} of {self.instruction} on {self.arch}",
+                f"Arithmetic: {self.arithmetic}",
+                f"Evidence: {self.evidence}",
+                f"\nInputs{f' (assuming {self.layout})' if self.layout else ''}",
+                *_columns([each.cells() for each in self.inputs]),
+                *(line for number, stage in enumerate(self.stages, 1) for line in _stage_lines(number, stage)),
+                f"\n{name} = {bits}, in {place}",
+                f"The exact sum is {self.exact}{error}{'' if self.ulps is None else f', or {self.ulps:.3g} ulp'}",
+            ]
+        )
+
+
+def _element(name: str, code: Any, fmt: Format, place: str) -> Element:
+    return Element(name, int(code), fmt.name, stages.text(stages.exact(decode(code, fmt))), place)
+
+
+def _inputs(scene: Scene, one: Terms, case: int, row: int, column: int) -> Iterator[Element]:
+    op, p = scene.op, scene.op.product
+    assert one.rows is not None
+    rows = one.rows.ravel()
+    if one.b.shape[1] != scene.steps * p.k:  # undefined tf32 metadata has made B's elements from halves
+        rows = rows // 16 * 2
+
+    def element(name: str, operand: str, code: Any, fmt: Format, *at: int, step: int = 0) -> Element:
+        place = locate(scene, operand, case, *at)
+        return _element(name, code, fmt, f"K step {step}: {place}" if scene.steps > 1 and operand != "c" else place)
+
+    for stored, (k, a, b) in enumerate(zip(rows, one.a.flat, one.met(one.b).flat)):
+        step = stored // p.stored_k
+        if p.sparse and not stored % (half := op.pattern.group // 2):
+            nibble = (
+                scene.nibbles[case, row, stored // half] if scene.nibbles is not None else one.rows.flat[stored] % 16
+            )
+            yield element(f"metadata[{row}, {stored // half}]", "e", nibble, U4, row, stored // half, step=step)
+        yield element(f"A[{row}, {k}]", "a", a, p.a, row, stored, step=step)
+        yield element(f"B[{k}, {column}]", "b", b, p.b, k, column, step=step)
+    if p.scale and one.sf_a is not None and one.sf_b is not None:
+        for j, (x, y) in enumerate(zip(one.sf_a.flat, one.sf_b.flat)):
+            yield element(f"sf_a[{row}, {j}]", "sf_a", x, p.scale, row, j, step=j // p.scales)
+            yield element(f"sf_b[{j}, {column}]", "sf_b", y, p.scale, j, column, step=j // p.scales)
+    yield element(f"C[{row}, {column}]", "c", one.c.flat[0], p.c, row, column)
+
+
+def _error(output: Element, d: Format, exact: Exact) -> tuple[str | None, float | None]:
+    code = np.asarray(output.bits, d.bits_dtype)
+    value = stages.exact(decode(code, d))
+    if isinstance(value, float) or isinstance(exact, float):
+        return None, None
+    if not d.is_float:
+        return stages.text(value - exact), None
+    ulps = (value - exact) / Fraction(2) ** (int(encoded_exponent(code, d)) - d.fraction_bits)
+    return stages.text(value - exact), float(ulps) if abs(ulps) < 1 << 1023 else None
+
+
+def _trace(scene: Scene, case: int, row: int, column: int) -> Trace:
+    op, p = scene.op, scene.op.product
+    one = dot_products(scene.terms, *(np.array([each]) for each in (case, row, column)))
+    if one.rows is None:
+        one = replace(one, rows=np.arange(one.a.size).reshape(one.a.shape))
+    spread = one.b.shape[1] // (scene.steps * p.k)
+    recorder = Recorder([f"k={k if spread == 1 else k // 16 * 2}" for k in range(one.b.shape[1])])
+    code = recorder.run(op.arithmetic, one)
+    output = _element(f"D[{row}, {column}]", code.flat[0], p.d, locate(scene, "d", case, row, column))
+    exact = stages.exact_sum(one, p)
+    assumed = {str(each[0]): None for each in scene.stored.values() if scene.state is None}
+    return Trace(
+        op.name,
+        op.arch,
+        str(op.arithmetic),
+        str(op.evidence),
+        "tiles " + " and ".join(assumed) if assumed else "",
+        tuple(_inputs(scene, one, case, row, column)),
+        tuple(recorder.stages),
+        output,
+        stages.text(exact),
+        *_error(output, p.d, exact),
+    )
+
+
+def explain(
+    op: Instruction,
+    A: object = None,
+    B: object = None,
+    C: object = None,
+    *,
+    element: Sequence[int] = (0, 0),
+    case: int = 0,
+    keep: object = None,
+    sf_a: object = None,
+    sf_b: object = None,
+    operands: Mapping[str, Any] | None = None,
+    swizzle: str | int | None = None,
+    major_a: str | None = None,
+    major_b: str | None = None,
+) -> Trace:
+    """Trace the output at `element`, a row and a column, of the `case`-th product of a batch.
+
+    The inputs are as for `diagnose`. Among the operands of f16 m8n8k4, the element begins with which of the four
+    products it is in. For matrices, addresses are those of one tile with the widest swizzle unless one is given.
+    """
+    matrices = {"A": A, "B": B, "C": C, "keep": keep, "sf_a": sf_a, "sf_b": sf_b}
+    scenes, batch = subjects.scenes(op, matrices, operands, Tiling(swizzle, major_a, major_b))
+    if not isinstance(case, int | np.integer) or not 0 <= case < math.prod(batch):
+        raise OperandError(f"there is no case {case}; the inputs have {math.prod(batch)}, numbered from 0")
+    scene = next(each for each in scenes if case in subjects.case_numbers(each))
+    products = np.flatnonzero(subjects.case_numbers(scene) == case)
+    shape = (len(products),) * (len(products) > 1) + scene.terms.c.shape[1:]
+    at = np.atleast_1d(element)
+    at = np.insert(at, 0, 0) if at.shape == (len(shape) - 1,) == (2,) else at
+    if at.dtype.kind not in "iu" or at.shape != (len(shape),) or ((at < 0) | (at >= shape)).any():
+        raise OperandError(
+            f"{np.asarray(element).tolist()} is not an element of D, which is {' x '.join(map(str, shape))}"
+        )
+    if scene.terms.b.shape[1] > MOST_K:
+        raise OperandError(f"K is {scene.terms.b.shape[1]:,}, and explain takes {MOST_K:,}")
+    return _trace(scene, int(products[at[0] if len(shape) == 3 else 0]), int(at[-2]), int(at[-1]))

@@ -1,0 +1,202 @@
+"""Mistakes in where a kernel puts the elements of A, B and D, and in its loop over K."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from mmasim import arithmetic
+from mmasim.arithmetic import Product
+from mmasim.arrays import Array
+from mmasim.formats.table import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, F16, S4, S8, U4, U8
+from mmasim.instructions import Multiply
+from mmasim.layouts import Fragment
+from mmasim.mistakes.scene import Compute, Scene, Variant, by_rule
+from mmasim.mistakes.stored import Reading
+
+Altered = Iterator[tuple[str, Array]]
+_LOOKALIKES = {
+    x: y for pair in ((F16, BF16), (E4M3, E5M2), (E2M3, E3M2), (S8, U8), (S4, U4)) for x, y in (pair, pair[::-1])
+}
+
+
+def _fragment(scene: Scene, name: str) -> Fragment | None:
+    """The fragment of an operand that a kernel author fills or empties by hand, which those of wmma are not."""
+    op = scene.op
+    by_hand = not op.family.startswith("wmma") and (name in op.operands or name == op.result.name)
+    return op.fragment(name) if by_hand else None
+
+
+def _tiled(source: Array, shape: tuple[int, ...]) -> Array:
+    """Repeat a permutation of one instruction's matrix, given as flat indices, over a matrix of this shape."""
+    rows, columns = np.indices(shape)
+    inner = source[rows % source.shape[0], columns % source.shape[1]]
+    row, column = np.divmod(inner, source.shape[1])
+    return np.asarray((rows - rows % source.shape[0] + row) * shape[1] + columns - columns % source.shape[1] + column)
+
+
+def _slots_moved(fragment: Fragment, order: Array, shape: tuple[int, ...]) -> Array:
+    """The flat index of the element that lands in each place when slot s holds what slot order[s] should."""
+    source = np.empty(fragment.shape, np.intp)
+    source.flat[fragment.index] = fragment.index[:, order]
+    return _tiled(source.reshape(-1, *fragment.shape[-2:])[0], shape)
+
+
+def _exchanged(count: int, size: int, first: int, second: int) -> Array:
+    """The order of `count` slots when two runs of `size` trade places within every four runs."""
+    order = np.arange(count).reshape(-1, min(count // size, 4), size)
+    order[:, [first, second]] = order[:, [second, first]]
+    return order.ravel()
+
+
+def registers_swapped(scene: Scene) -> Iterator[Variant]:
+    def alter(x: str, lines: Array) -> Altered:
+        if fragment := _fragment(scene, x):
+            matrix, count = getattr(scene.terms, x), fragment.index.shape[1]
+            for i, j in combinations(range(min(count // fragment.per_register, 4)), 2):
+                source = _slots_moved(fragment, _exchanged(count, fragment.per_register, i, j), matrix.shape[1:])
+                moved = matrix.reshape(len(matrix), -1)[:, source]
+                yield f"registers {i} and {j} are swapped", moved if x == "a" else moved.swapaxes(1, 2)
+
+    return scene.either_or_both(alter)
+
+
+def _reversed_in(lines: Array, count: int) -> Array:
+    return lines[:, :, np.arange(lines.shape[2]) ^ count - 1]
+
+
+def packing_order(scene: Scene) -> Iterator[Variant]:
+    def alter(x: str, lines: Array) -> Altered:
+        if (fragment := _fragment(scene, x)) and fragment.per_register > 1 and scene.op.products_per_execution == 1:
+            yield "each register has its first element in the highest bits", _reversed_in(lines, fragment.per_register)
+
+    return scene.either_or_both(alter)
+
+
+def nibbles_swapped(scene: Scene) -> Iterator[Variant]:
+    def alter(x: str, lines: Array) -> Altered:
+        if getattr(scene.op.product, x).bits == 4:
+            yield "each byte has its first element in the high nibble", _reversed_in(lines, 2)
+
+    return scene.either_or_both(alter)
+
+
+def transposed(scene: Scene) -> Iterator[Variant]:
+    def alter(x: str, lines: Array) -> Altered:
+        cases, rows, k = lines.shape
+        yield (
+            "its memory has K as the slow axis, and is read as if K were contiguous",
+            (lines.swapaxes(1, 2).reshape(lines.shape)),
+        )
+        if rows != k:
+            yield (
+                "its memory has K contiguous, and is read as if K were the slow axis",
+                (lines.reshape(cases, k, rows).swapaxes(1, 2)),
+            )
+        if _fragment(scene, x) and getattr(scene.op.product, x).bits == 16 and not k % 8:
+            blocks = lines.reshape(cases, rows // 8, 8, k // 8, 8).swapaxes(2, 4)
+            yield "each 8 x 8 block is transposed, as by a wrong .trans on ldmatrix", blocks.reshape(lines.shape)
+
+    return scene.either_or_both(alter)
+
+
+def result_misplaced(scene: Scene) -> Iterator[Variant]:
+    terms = scene.terms
+    m, n = shape = terms.c.shape[1:]
+    sources = {"D is stored transposed": np.arange(m * n).reshape(m, n).T.reshape(m, n)}
+    if (fragment := _fragment(scene, "d")) and (count := fragment.index.shape[1]) >= 4:
+        swap = _exchanged(count, 1, 1, 2)
+        sources["elements 1 and 2 of every four in D's fragment are swapped"] = _slots_moved(fragment, swap, shape)
+        swap = np.arange(count) ^ 2
+        sources["rows g and g + 8 of D's fragment are swapped"] = _slots_moved(fragment, swap, shape)
+    for detail, source in sources.items():
+        yield Variant(detail, terms, source=source)
+        if terms.c.any():
+            c = terms.c.reshape(len(terms.c), -1)[:, np.argsort(source, axis=None)].reshape(terms.c.shape)
+            yield Variant(f"{detail}, and C is loaded likewise", replace(terms, c=c), source=source)
+
+
+def as_product(op: Multiply, product: Product) -> Compute:
+    """The arithmetic that this chip and unit have for other types."""
+    return partial(by_rule, arithmetic.select(op.chip, op.family.split(".")[0], product))
+
+
+def wrong_type(scene: Scene) -> Iterator[Variant]:
+    p = scene.op.product
+    mistaken = {x: _LOOKALIKES[getattr(p, x)] for x in "ab" if getattr(p, x) in _LOOKALIKES}
+    # No instruction mixes f16 with bf16, or gives bf16 an f16 result.
+    alone = [{x: fmt} for x, fmt in mistaken.items() if fmt.bits < 16]
+    for types in alone + [mistaken] * (len(mistaken) == 2 and (p.a, p.d) != (F16, F16)):
+        detail = " and ".join(f"the {getattr(p, x)} bits of {x.upper()} are read as {fmt}" for x, fmt in types.items())
+        yield Variant(detail, scene.terms, as_product(scene.op, replace(p, **types)))  # type: ignore[arg-type]
+
+
+def fp4_bits(scene: Scene) -> Iterator[Variant]:
+    """A byte that should hold e2m1 in bits 2-5 is read as the e2m3 in bits 0-5; what bits 6 and 7 do is not known."""
+    op, p = scene.op, scene.op.product
+    names = [x for x in "ab" if getattr(p, x) is E2M1 and x in op.operands and op.container(E2M1).padding]
+
+    def alter(x: str, lines: Array) -> Iterator[tuple[str, Reading]]:
+        steps = lines.reshape(*lines.shape[:2], scene.steps, -1)
+        pairs = steps[..., ::2] | steps[..., 1::2] << 4
+        ways = {
+            "each element is in bits 0-3 of its byte, not in bits 2-5": lines,
+            "two elements are packed in each byte, and the other bytes are zero": np.concatenate([pairs, 0 * pairs], 3),
+            "two elements are packed in each byte, and the other bytes repeat them": np.concatenate([pairs, pairs], 3),
+        }
+        for detail, octets in ways.items():
+            octets = octets.reshape(lines.shape)
+            yield detail, Reading(octets & 0x3F, octets.max(axis=2) > 0x3F)
+
+    for variant in scene.either_or_both(alter, names):
+        widened = {x: E2M3 for x in names if getattr(variant.terms, x) is not getattr(scene.terms, x)}
+        yield replace(variant, compute=as_product(op, replace(p, **widened)))  # type: ignore[arg-type]
+
+
+def stuck(lines: Array, steps: int, period: int | None = None) -> Array:
+    """Every K step gets the columns of the first, or of the first among each `period` steps."""
+    by_step = lines.reshape(*lines.shape[:2], steps, -1)
+    return by_step[:, :, np.arange(steps) // (period or steps) * (period or steps)].reshape(lines.shape)
+
+
+def _only_steps(scene: Scene, kept: slice) -> Array:
+    """A, with zeros in the other K steps."""
+    by_step = scene.terms.a.reshape(*scene.terms.a.shape[:2], scene.steps, -1)
+    a = np.zeros_like(by_step)
+    a[:, :, kept] = by_step[:, :, kept]
+    return a.reshape(scene.terms.a.shape)
+
+
+def k_loop(scene: Scene) -> Iterator[Variant]:
+    if scene.steps < 2:
+        return
+    held = [x for x in "ab" if x not in scene.stored]
+    yield from scene.either_or_both(
+        lambda x, lines: [("every K step gets the first's", stuck(lines, scene.steps))], held
+    )
+    for detail, kept in {
+        "the last K step is left out": slice(-1),
+        "the first K step is left out": slice(1, None),
+        "only the first K step runs": slice(1),
+    }.items():
+        yield Variant(detail, replace(scene.terms, a=_only_steps(scene, kept)))
+
+
+def accumulator_lost(scene: Scene) -> Iterator[Variant]:
+    terms = scene.terms
+    nothing = np.zeros_like(terms.c)
+    yield Variant("C is ignored", replace(terms, c=nothing))
+    if scene.steps > 1:
+        last = replace(terms, a=_only_steps(scene, slice(-1, None)))
+        yield Variant("every K step starts from zero", replace(last, c=nothing))
+        yield Variant("every K step starts from C", last)
+
+
+def wrong_setting(scene: Scene) -> Iterator[Variant]:
+    yield from scene.other_settings(
+        "scale_a", "scale_b", "negate_a", "negate_b", "scale_d", "enable_input_d", "scale_input_d"
+    )
+    if scene.state is None and scene.stored and scene.op.product.a.is_float:
+        yield Variant("A or B is negated", replace(scene.terms, a=scene.terms.a ^ scene.op.product.a.sign_bit))

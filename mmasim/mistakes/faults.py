@@ -1,0 +1,183 @@
+"""Faults in the arithmetic itself: what an emulator or a datapath gets wrong, or a reference assumes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from mmasim import arithmetic, chips
+from mmasim.arithmetic import Product, Rule, Terms, expansions
+from mmasim.arithmetic.rules import FmaChain, FusedSum, GroupedSum, IntegerSum, ThroughF32, WidenedFp8
+from mmasim.arrays import Array
+from mmasim.errors import either
+from mmasim.formats import Format, decode
+from mmasim.formats.rounding import round_bits
+from mmasim.formats.table import BF16, F16, F32, TF32
+from mmasim.instructions import mma, tcgen05, wgmma
+from mmasim.mistakes.scene import Scene, Variant, by_rule
+
+Sum = FusedSum | GroupedSum
+Changes = Iterable[tuple[str, dict[str, Any]]]
+ROUNDINGS = {"rn": "to nearest even", "rz": "toward zero", "rm": "down", "rp": "up"}
+
+
+def _by(scene: Scene, detail: str, rule: Rule) -> Variant:
+    return Variant(detail, scene.terms, partial(by_rule, rule))
+
+
+def _altered(rule: Rule, changes: Callable[[Sum], Changes]) -> Iterator[tuple[str, Rule]]:
+    """Change the fused sum that a rule is, or is built on."""
+    if isinstance(rule, FusedSum | GroupedSum):
+        yield from ((detail, replace(rule, **fields)) for detail, fields in changes(rule))
+    elif isinstance(rule, WidenedFp8):
+        yield from ((detail, replace(rule, half=half)) for detail, half in _altered(rule.half, changes))  # type: ignore[arg-type]
+    elif isinstance(rule, ThroughF32):
+        yield from ((detail, replace(rule, inner=inner)) for detail, inner in _altered(rule.inner, changes))
+
+
+def _sums(scene: Scene, changes: Callable[[Sum], Changes]) -> Iterator[Variant]:
+    return (_by(scene, detail, rule) for detail, rule in _altered(scene.op.arithmetic, changes))
+
+
+def alignment(scene: Scene) -> Iterator[Variant]:
+    def changes(rule: Sum) -> Changes:
+        for bits in (rule.fraction_bits - 1, rule.fraction_bits + 1):
+            yield (
+                f"terms keep {bits} bits below the largest exponent, not {rule.fraction_bits}",
+                {"fraction_bits": bits},
+            )
+
+    return _sums(scene, changes)
+
+
+def rounding(scene: Scene) -> Iterator[Variant]:
+    def changes(rule: Sum | FmaChain) -> Changes:
+        for mode in (mode for mode in ROUNDINGS if mode != rule.rounding):
+            yield f"sums are rounded {ROUNDINGS[mode]}, not {ROUNDINGS[rule.rounding]}", {"rounding": mode}
+
+    yield from _sums(scene, changes)
+    if isinstance(rule := scene.op.arithmetic, FmaChain):
+        yield from (_by(scene, detail, replace(rule, **fields)) for detail, fields in changes(rule))
+
+
+def block_length(scene: Scene) -> Iterator[Variant]:
+    def changes(rule: Sum) -> Changes:
+        for block in (rule.block // 2, rule.block * 2):
+            if not scene.terms.a.shape[2] % block:
+                yield f"one step sums {block} products, not {rule.block}", {"block": block}
+
+    return _sums(scene, changes)
+
+
+def _flushed(codes: Array, fmt: Format) -> Array:
+    subnormal = codes & fmt.sign_bit - 1 < 1 << fmt.fraction_bits + fmt.ignored_bits
+    return np.where(subnormal, codes & fmt.sign_bit, codes)
+
+
+def flushed_subnormals(scene: Scene) -> Iterator[Variant]:
+    p, terms = scene.op.product, scene.terms
+    if not p.a.is_float:
+        return
+    inputs = replace(terms, a=_flushed(terms.a, p.a), b=_flushed(terms.b, p.b))
+    c = _flushed(terms.c, p.c)
+
+    def flushing(terms: Terms) -> Array:
+        return _flushed(scene.compute(terms), p.d)
+
+    yield Variant("subnormals in A and B count as zero", inputs)
+    yield Variant("subnormals in C count as zero", replace(terms, c=c))
+    yield Variant("subnormal results become zero", terms, flushing)
+    yield Variant("all subnormal inputs and results are zero", replace(inputs, c=c), flushing)
+
+
+def saturation(scene: Scene) -> Iterator[Variant]:
+    if not isinstance(rule := scene.op.arithmetic, IntegerSum) or rule.a.bits == 1:
+        return
+    flipped = "sums wrap, as without .satfinite" if rule.satfinite else "sums are clamped, as with .satfinite"
+    yield _by(scene, flipped, replace(rule, satfinite=not rule.satfinite))
+    if scene.steps > 1:
+        whole = scene.terms.a.shape[2]
+        yield _by(scene, "the sum is clamped only after the last K step", replace(rule, satfinite=True, block=whole))
+
+
+def step_saturation(scene: Scene) -> Iterator[Variant]:
+    if isinstance(rule := scene.op.arithmetic, IntegerSum) and rule.satfinite:
+        for block in (rule.block // 2, 4, 1):
+            each = f"every {block} products" if block > 1 else "every product"
+            yield _by(scene, f"the sum is clamped after {each}, not once", replace(rule, block=block))
+
+
+def tf32_rounded(scene: Scene) -> Iterator[Variant]:
+    def alter(x: str, lines: Array) -> Iterator[tuple[str, Array]]:
+        values = decode(lines, F32)
+        yield "rounded to nearest with ties away, as by cvt.rna.tf32.f32", round_bits(values, TF32, "rna")
+        yield "rounded to nearest even, as by cvt.rn.tf32.f32 and cuBLAS", round_bits(values, TF32, "rn")
+
+    return scene.either_or_both(alter, "ab" * (scene.op.product.a is TF32))
+
+
+@cache
+def _units(chip: chips.Chip, a: Format, b: Format, scaled: bool) -> list[str]:
+    """The units of a chip that multiply these floating-point types. wmma adds as mma does, but for tf32."""
+    in_mma = any((p.a, p.b, bool(p.scale)) == (a, b, scaled) for p in (op.product for op in mma.forms(chip)))
+    in_wgmma = not scaled and any(a in inputs and b in inputs for inputs, _ in wgmma.TYPES)
+    has = {
+        "mma": in_mma,
+        "wmma": in_mma and a is TF32,
+        "wgmma": in_wgmma and chip.target == wgmma.TARGET,
+        "tcgen05": chip.target in tcgen05.TARGETS,
+    }
+    return [unit for unit, present in has.items() if present]
+
+
+def rules_for(p: Product) -> dict[Rule, dict[str, list[str]]]:
+    """Every way in which a floating-point product is computed, with the targets that do so on each unit."""
+    users: dict[Rule, dict[str, list[str]]] = {}
+    for chip in chips.CHIPS:
+        for unit in _units(chip, p.a, p.b, bool(p.scale)):
+            users.setdefault(arithmetic.select(chip, unit, p), {}).setdefault(unit, []).append(chip.target)
+    return users
+
+
+def other_chip(scene: Scene) -> Iterator[Variant]:
+    op = scene.op
+    for rule, units in {} if isinstance(op.arithmetic, IntegerSum | FmaChain) else rules_for(op.product).items():
+        if rule != op.arithmetic:
+            where = "; ".join(f"{unit} on {either(targets, 'and')}" for unit, targets in units.items())
+            yield _by(scene, f"the arithmetic of {where}", rule)
+
+
+def addend_last(scene: Scene) -> Iterator[Variant]:
+    p = scene.op.product
+    if p.c is not p.d or p.d not in (F16, F32):
+        return
+
+    def afterwards(terms: Terms) -> Array:
+        return expansions.add(scene.compute(replace(terms, c=np.zeros_like(terms.c))), terms.c, p.d)
+
+    yield Variant("the products are summed from zero, and C is added last", scene.terms, afterwards)
+
+
+def narrowed(codes: Array, fmt: Format, narrow: Format, mode: str = "rn") -> Array:
+    """The codes of `fmt` after a trip through a narrower format."""
+    return round_bits(decode(round_bits(decode(codes, fmt), narrow, mode), narrow), fmt)
+
+
+def result_narrowed(scene: Scene) -> Iterator[Variant]:
+    if scene.op.product.d is not F32:
+        return
+
+    def through(fmt: Format, mode: str, terms: Terms) -> Array:
+        return narrowed(scene.compute(terms), F32, fmt, mode)
+
+    for fmt, mode in ((F16, "rn"), (BF16, "rn"), (BF16, "rz")):
+        yield Variant(f"D is rounded {ROUNDINGS[mode]} to {fmt}", scene.terms, partial(through, fmt, mode))
+
+
+def all_zero(scene: Scene) -> Iterator[Variant]:
+    terms, d = scene.terms, scene.op.product.d
+    yield Variant("every output is zero", terms, lambda terms: np.zeros(terms.c.shape, d.bits_dtype))
+    if scene.op.product.c is d:
+        yield Variant("D is C, unchanged", terms, lambda terms: terms.c)

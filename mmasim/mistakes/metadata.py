@@ -1,0 +1,93 @@
+"""Mistakes in the metadata of a sparse A."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mmasim.arrays import Array
+from mmasim.formats.table import TF32
+from mmasim.instructions.evidence import CAPTURED_CHIPS
+from mmasim.instructions.tcgen05 import Tcgen05Mma
+from mmasim.layouts import sparsity
+from mmasim.mistakes.elements import stuck
+from mmasim.mistakes.scene import Scene, Variant
+
+
+def _with_nibbles(scene: Scene, detail: str, nibbles: Array) -> Iterator[Variant]:
+    """The variant with this metadata, unless nobody knows what the chip does with it."""
+    op = scene.op
+    if np.isin(nibbles, op.defined_nibbles).all() or (op.arch in CAPTURED_CHIPS and op.product.a is not TF32):
+        yield Variant(detail, replace(scene.terms, rows=op.pattern.columns(nibbles)))
+    elif op.arch in CAPTURED_CHIPS:
+        b, rows = sparsity.tf32_halves(scene.terms.b, nibbles)
+        yield Variant(detail, replace(scene.terms, b=b, rows=rows))
+
+
+def wrong_selector(scene: Scene) -> Iterator[Variant]:
+    op = scene.op
+    if (nibbles := scene.nibbles) is None:
+        return
+    yield from scene.other_settings("selector", "sparsity_selector")
+    yield from scene.other_columns("e_tmem", -2, 2)
+    if scene.state is not None:
+        return
+    choices = len(op.operands["selector"].choices) if "selector" in op.operands else 16 * op.pattern.group // op.k
+    if choices > 1:
+        yield from _with_nibbles(scene, "the selector names lanes that hold zero", 0 * nibbles)
+    if choices > 1 and not scene.steps % choices:
+        shared = f"{choices} K steps share their metadata's place"
+        yield from _with_nibbles(scene, f"{shared}, and the selector stays 0", stuck(nibbles, scene.steps, choices))
+        by_step = nibbles.reshape(*nibbles.shape[:2], scene.steps, -1)
+        backwards = by_step[:, :, np.arange(scene.steps) ^ choices - 1].reshape(nibbles.shape)
+        yield from _with_nibbles(scene, f"{shared}, and the selector counts down", backwards)
+    if scene.steps > choices:
+        yield from _with_nibbles(scene, "every K step gets the metadata of the first", stuck(nibbles, scene.steps))
+
+
+def _by_instruction(scene: Scene, nibbles: Array) -> Array:
+    """[cases, slices, steps, M, groups]: a view."""
+    cases, m, _ = nibbles.shape
+    return nibbles.reshape(cases, m // scene.op.m, scene.op.m, scene.steps, -1).transpose(0, 1, 3, 2, 4)
+
+
+def _rewritten(scene: Scene, nibbles: Array, source: Array) -> Array:
+    """Permute each instruction's metadata by flat indices [M, groups]."""
+    parts, moved = _by_instruction(scene, nibbles), np.empty(nibbles.shape, nibbles.dtype)
+    _by_instruction(scene, moved)[:] = parts.reshape(*parts.shape[:3], -1)[..., source]
+    return moved
+
+
+def _word_orders(scene: Scene) -> Iterator[tuple[str, Array]]:
+    """Wrong arrangements of the words that hold one instruction's metadata, as `_rewritten` takes them."""
+    op = scene.op
+    if isinstance(op, Tcgen05Mma):
+        cells = op.tmem_layout("e")
+        words = np.lexsort((cells.slot[0].ravel(), cells.index[0].ravel())).reshape(-1, 8)
+    else:
+        fragment = op.fragment("e")
+        words = fragment.index[fragment.used].reshape(-1, 8)
+    slots = np.arange(8)
+    for detail, held in {
+        "each word has its first nibble in the highest bits": words[:, ::-1],
+        "the two nibbles of each byte are swapped": words[:, slots ^ 1],
+        "the two halves of each word are swapped": words[:, slots ^ 4],
+        "the words hold the nibbles in plain row-major order": np.arange(words.size).reshape(words.shape),
+    }.items():
+        source = np.empty(words.size, np.intp)
+        source[words] = held
+        yield detail, source.reshape(op.m, -1)
+
+
+def metadata_order(scene: Scene) -> Iterator[Variant]:
+    if (nibbles := scene.nibbles) is None:
+        return
+    yield from _with_nibbles(scene, "the two indices of each nibble are swapped", nibbles >> 2 | (nibbles & 3) << 2)
+    for detail, source in _word_orders(scene):
+        yield from _with_nibbles(scene, detail, _rewritten(scene, nibbles, source))
+
+
+def metadata_ignored(scene: Scene) -> Iterator[Variant]:
+    if (nibbles := scene.nibbles) is not None:
+        for nibble in (0x4, 0xE):
+            yield from _with_nibbles(scene, f"every nibble is {nibble:#x}", np.full_like(nibbles, nibble))

@@ -1,0 +1,248 @@
+"""What a kernel was meant to compute, and a variant of it in which something went wrong."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from mmasim import arithmetic
+from mmasim.arithmetic import Rule, Terms
+from mmasim.arrays import Array, as_array, broadcast_batch, flatten_batch, leading
+from mmasim.errors import Error, InstructionError, OperandError
+from mmasim.formats import to_bits
+from mmasim.instructions import Instruction, Multiply
+from mmasim.instructions.described import Described
+from mmasim.instructions.operands import State
+from mmasim.instructions.tcgen05 import Tcgen05Mma
+from mmasim.layouts import sparsity
+from mmasim.mistakes.stored import Reading, Stored, Tiling, as_given, laid_out
+
+Compute = Callable[[Terms], Array]
+_RUN_PRODUCTS = 1 << 22
+
+
+def by_rule(rule: Rule, terms: Terms, engine: str | None = "reference") -> Array:
+    """The codes of D, a few rows at a time. Only the reference is sure to take a rule that no chip has."""
+    rows = terms.c.shape[1]
+    step = max(_RUN_PRODUCTS * rows // max(terms.products, 1), 1)
+    by_row = [name for name in ("a", "c", "rows", "sf_a") if getattr(terms, name) is not None]
+    parts = (replace(terms, **{x: getattr(terms, x)[:, i : i + step] for x in by_row}) for i in range(0, rows, step))
+    return np.concatenate([arithmetic.multiply(rule, part, engine) for part in parts], axis=1)
+
+
+def dot_products(terms: Terms, case: Array, row: Array, column: Array) -> Terms:
+    """Single outputs, as a batch of 1 x 1 products."""
+    of_a = {x: getattr(terms, x)[case, row, None] for x in ("a", "rows", "sf_a") if getattr(terms, x) is not None}
+    of_b = {x: getattr(terms, x)[case, :, column][..., None] for x in ("b", "sf_b") if getattr(terms, x) is not None}
+    return Terms(c=terms.c[case, row, column][:, None, None], **of_a, **of_b)
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """One way of making a mistake."""
+
+    detail: str
+    terms: Terms
+    compute: Compute | None = None  # in place of the instruction's arithmetic; it treats every output alike
+    source: Array | None = None  # [M, N]: the flat index of the output that ends up in each place
+    unknown: Array | None = None  # [cases, M, N]: outputs that depend on memory of which nothing is known
+    layout: str = ""  # the tile that this assumes
+
+
+class _Silence(set[str]):
+    """As `State.warned`, it has heard every warning before."""
+
+    def __contains__(self, topic: object) -> bool:
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """The terms may span several instructions each way, unless they came from the machine operands in `state`."""
+
+    op: Multiply
+    terms: Terms
+    state: State | None = None
+    tiling: Tiling = field(default_factory=Tiling)
+
+    @cached_property
+    def compute(self) -> Compute:
+        return partial(by_rule, self.op.arithmetic, engine=None)
+
+    def outcome(self, variant: Variant) -> Array:
+        """The codes of D, [cases, M, N]."""
+        d = (variant.compute or self.compute)(variant.terms)
+        return d if variant.source is None else d.reshape(len(d), -1)[:, variant.source]
+
+    @property
+    def steps(self) -> int:
+        return int(self.terms.a.shape[2]) // self.op.product.stored_k
+
+    def lines(self, name: str) -> Array:
+        """ "a", "b", "sf_a" or "sf_b" as [cases, M or N, along K]."""
+        array: Array = getattr(self.terms, name)
+        return array.swapaxes(1, 2) if name.endswith("b") else array
+
+    def reading(self, detail: str, readings: Mapping[str, Reading], layout: str = "") -> Variant:
+        """The variant in which some operands, given as `lines` gives them, are read differently."""
+        changes = {x: each.codes.swapaxes(1, 2) if x.endswith("b") else each.codes for x, each in readings.items()}
+        unknown = None
+        for x, each in readings.items():
+            if each.unknown is not None:
+                lost = each.unknown[:, None] if x.endswith("b") else each.unknown[:, :, None]
+                unknown = lost | (np.zeros(self.terms.c.shape, bool) if unknown is None else unknown)
+        whose = " and ".join(x[-1].upper() for x in readings)
+        return Variant(f"{whose}: {detail}", replace(self.terms, **changes), unknown=unknown, layout=layout)
+
+    def either_or_both(
+        self, alter: Callable[[str, Array], Iterable[tuple[str, Array | Reading]]], names: Iterable[str] = "ab"
+    ) -> Iterator[Variant]:
+        """Alter the lines of each operand alone, and of both where the same detail applies to both."""
+        found: dict[str, dict[str, Reading]] = {}
+        for x in names:
+            for detail, altered in alter(x, self.lines(x)):
+                found.setdefault(detail, {})[x] = altered if isinstance(altered, Reading) else Reading(altered)
+        for detail, readings in found.items():
+            yield from (self.reading(detail, {x: each}) for x, each in readings.items())
+            if len(readings) > 1:
+                yield self.reading(detail, readings)
+
+    @cached_property
+    def stored(self) -> dict[str, list[Stored]]:
+        """For each operand in shared memory, the ways in which it may lie there."""
+        op = self.op
+        if not isinstance(op, Described):
+            return {}
+        if self.state is not None:
+            return {x: as_given(op, x, self.state, self.lines(x)) for x in op.in_smem}
+        return {x: laid_out(op, x, self.lines(x), self.tiling) for x in op.in_smem}
+
+    @cached_property
+    def nibbles(self) -> Array | None:
+        """The metadata, [cases, M, groups], unless A is dense or undefined tf32 metadata has altered B."""
+        rows = self.terms.rows
+        if rows is None or self.terms.b.shape[1] != 2 * rows.shape[2]:
+            return None
+        if (pattern := self.op.pattern) is sparsity.ONE_OF_TWO:
+            return pattern.encode(rows)
+        quarters = (rows[:, :, :: pattern.unit] % pattern.group // pattern.unit).astype(np.uint8)
+        return np.asarray(quarters[:, :, ::2] | quarters[:, :, 1::2] << 2)
+
+    def collect(self, result: Array) -> Array:
+        """The codes of D, from a result of these machine operands."""
+        assert self.state is not None
+        if isinstance(self.op, Tcgen05Mma):
+            return self.op.read_tmem("d", result, self.state["d_tmem"]).view(self.op.product.d.bits_dtype)
+        return self.op.collect(result)
+
+    def _regathered(self, detail: str, idesc: int | None = None, **changes: Array | int) -> Iterator[Variant]:
+        """The variant with other machine operands, if the model can tell what they give."""
+        op, state = self.op, self.state
+        assert state is not None
+        changed = {x: np.broadcast_to(value, state[x].shape).astype(state[x].dtype) for x, value in changes.items()}
+        immediates = {x: int(changed[x][0]) if x in changed else value for x, value in state.immediates.items()}
+        with suppress(Error):
+            op = op.bind(idesc) if idesc is not None and isinstance(op, Tcgen05Mma) else op
+            state = replace(state, arrays={**state.arrays, **changed}, immediates=immediates, warned=_Silence())
+            yield Variant(detail, op.gather(state))
+
+    def other_settings(self, *names: str) -> Iterator[Variant]:
+        """Every other value of these operands or fields of the instruction descriptor, where there are such."""
+        op, state = self.op, self.state
+        for name in names if state is not None else ():
+            for value in op.operands[name].choices if name in op.operands else ():
+                if state is not None and (state[name] != value).any():
+                    yield from self._regathered(f"{name} is {value}", None, **{name: value})
+            if isinstance(op, Tcgen05Mma) and name in op.fields:
+                bits = op.table[name]
+                for value in sorted({*range(1 << bits.width)} - {bits.raw(op.idesc)}):
+                    yield from self._regathered(
+                        f"{name} of idesc is {value}", op.idesc & ~bits.mask | value << bits.lsb
+                    )
+
+    def other_columns(self, name: str, *offsets: int) -> Iterator[Variant]:
+        """An address in tensor memory, moved by each of these numbers of columns."""
+        if self.state is not None and name in self.op.operands:
+            for offset in offsets:
+                address = self.state[name].astype(np.int64) + offset
+                yield from self._regathered(f"{name} is off by {offset:+} columns", None, **{name: address})
+
+
+def as_multiply(op: Instruction) -> Multiply:
+    if not isinstance(op, Multiply):
+        _ = op.m  # raises the instruction's own account of why it has no shape
+        raise InstructionError(f"{op.name} is a sequence of multiplies; pass the one that it is made of")
+    return op
+
+
+def whole_terms(
+    op: Multiply,
+    A: object,
+    B: object,
+    C: object = None,
+    *,
+    keep: object = None,
+    sf_a: object = None,
+    sf_b: object = None,
+) -> tuple[Terms, tuple[int, ...]]:
+    """`Multiply.terms` for any M and N and any whole number of K steps. A single number fills its matrix."""
+    p = op.product
+    if keep is not None and not p.sparse:
+        raise OperandError(f"keep is for sparse instructions, and {op.name} is dense")
+    if (sf_a is None, sf_b is None) != (p.scale is None,) * 2:
+        raise OperandError(f"{op.name} {'needs sf_a and sf_b' if p.scale else 'takes no block scales'}")
+    a, b = as_array(A, "A"), as_array(B, "B")
+    m, k = a.shape[-2:] if a.ndim > 1 else (p.m, b.shape[-2] if b.ndim > 1 else p.k)
+    n = b.shape[-1] if b.ndim > 1 else p.n
+    if not m * n * k or k % p.k:
+        raise OperandError(f"A is {m} x {k} and B has {n} columns; pass whole K steps of {p.k}, padded with zeros")
+    wanted = {"A": (a, p.a, (m, k)), "B": (b, p.b, (k, n)), "C": (0 if C is None else C, p.c, (m, n))}
+    if p.scale:
+        scales = k // p.k * p.scales
+        wanted |= {"sf_a": (as_array(sf_a, "sf_a"), p.scale, (m, scales)), "sf_b": (sf_b, p.scale, (scales, n))}
+    codes = {}
+    for name, (value, fmt, shape) in wanted.items():
+        bits = np.asarray(to_bits(value, fmt, name))
+        codes[name] = bits if bits.ndim else np.broadcast_to(bits, shape)
+    batch = broadcast_batch({name: leading(codes[name], shape, name) for name, (*_, shape) in wanted.items()})
+    if 0 in batch:
+        raise OperandError("the batch is empty")
+    if p.sparse:
+        mask = None if keep is None else sparsity.keep_mask(keep, codes["A"].shape)
+        codes["rows"] = op.pattern.stored_columns(codes["A"], p.a, mask)
+        codes["A"] = np.take_along_axis(codes["A"], codes["rows"], -1)
+    flat = {name.lower(): np.ascontiguousarray(flatten_batch(array, batch, 2)) for name, array in codes.items()}
+    return op.signed(Terms(**flat)), batch
+
+
+def scene_of_terms(op: Multiply, terms: Terms, tiling: Tiling) -> Scene:
+    """Matrices that are a whole number of instructions each way."""
+    (_, m, n), k = terms.c.shape, terms.b.shape[1]
+    if m % op.m or n % op.n:
+        raise OperandError(f"D is {m} x {n}, which is not a whole number of this instruction's {op.m} x {op.n}")
+    if tiling != Tiling() and not isinstance(op, Described):
+        raise OperandError(f"{op.name} reads nothing through descriptors, so swizzle, major and tile_k do not apply")
+    if tiling.tile_k is not None and (tiling.tile_k <= 0 or tiling.tile_k % op.k or k % tiling.tile_k):
+        raise OperandError(f"tile_k is {tiling.tile_k}; pass a multiple of {op.k} that divides K = {k}")
+    return Scene(op.form_for(), terms, tiling=tiling)
+
+
+def scenes_of_operands(op: Multiply, operands: Mapping[str, Any], *, warn: bool = False) -> list[Scene]:
+    """The operands of `execute`, in groups of cases that agree on every immediate and swizzle."""
+    form, state = op.prepare(operands)
+    if not len(state):
+        raise OperandError("the batch is empty")
+    scenes = []
+    for run in replace(state, warned=set() if warn else _Silence()).runs(form.operands, len(state)):
+        swizzles = np.zeros(len(run), np.uint64)
+        if isinstance(form, Described):
+            for x in form.in_smem:
+                swizzles = swizzles << 8 | form.descriptor_table["swizzle"].raw(run[f"desc_{x}"])
+        for setting in np.unique(swizzles):
+            same = swizzles == setting
+            part = replace(run, arrays={name: array[same] for name, array in run.arrays.items()}, cases=run.cases[same])
+            scenes.append(Scene(form, form.gather(part), part))
+    return scenes
