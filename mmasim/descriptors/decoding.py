@@ -17,6 +17,7 @@ from mmasim.errors import DescriptorError, either
 SMEM_TABLES = {table.name: table for table in (WGMMA, TCGEN05)}
 _TABLES = SMEM_TABLES | {"mask": ZERO_COLUMN_MASK, "tmem": TMEM_ADDRESS}
 _APPLIES_TO = {"kind": ("idesc",), "cta_group": ("idesc",), "major": tuple(SMEM_TABLES), "shape": ("mask",)}
+_MOST_WORDS = 512
 Words = int | str | Iterable[object]
 
 
@@ -58,12 +59,15 @@ class Reading:
         errors = [problem for problem in self.table.validate(word) if problem.severity == "error"]
         return None if self.valid or errors else word
 
+    @property
+    def title(self) -> str:
+        return f"{self.hex} as a {self.table.name} descriptor: {self.summary}"
+
     def __str__(self) -> str:
-        title = f"{self.hex} as a {self.table.name} descriptor: {self.summary}"
-        return "\n".join([title, *(f"{problem.severity}: {problem}" for problem in self.problems)])
+        return "\n".join([self.title, *(f"{problem.severity}: {problem}" for problem in self.problems)])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Decoding:
     """A reading of each word. An instruction descriptor without its kind has one for every kind."""
 
@@ -86,7 +90,7 @@ class Decoding:
     def valid(self) -> bool:
         return any(all(reading.valid for reading in group) for group in self.by_table)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "\n".join(map(str, self.readings))
 
     def _repr_html_(self) -> str:
@@ -105,7 +109,7 @@ def differences(readings: list[Reading]) -> list[str]:
 def as_words(words: Words, table: Table) -> list[int]:
     """Numbers, pasted text, or any nesting of those, as a flat list."""
     if isinstance(words, str):
-        return read_descriptors(words, table)
+        return as_words(read_descriptors(words, table), table)
     if isinstance(words, Iterable) and getattr(words, "shape", None) != ():
         return [word for each in words for word in as_words(each, table)]  # type: ignore[arg-type]
     return [table.word(words) if table.bits == 64 else plain_word(words)]  # type: ignore[arg-type]
@@ -122,10 +126,9 @@ def read_smem(table: Table, word: int, majors: tuple[bool, ...], *, suspicious: 
     return _reading(table, word, meanings.smem_summary(values), meanings.smem_meanings(table, values, majors), more)
 
 
-def _read_idesc(kind: Kind, cta_group: int | None, words: Words) -> list[Reading]:
+def _read_idesc(kind: Kind, cta_group: int | None, words: list[int]) -> list[Reading]:
     table = instruction_table(kind.name, cta_group=cta_group)
-    plain = map(plain_word, as_words(words, table))
-    return [_reading(table, word, meanings.idesc_summary(table.decode(word), kind), {}) for word in plain]
+    return [_reading(table, word, meanings.idesc_summary(table.decode(word), kind), {}) for word in words]
 
 
 def _read(table: Table, word: int, major: str | None, shape: tuple[int, int] | None) -> Reading:
@@ -155,13 +158,12 @@ def decode_descriptor(
     for option, value in {"kind": kind, "cta_group": cta_group, "major": major, "shape": shape}.items():
         if value is not None and name not in _APPLIES_TO[option]:
             raise DescriptorError(f"{option} applies to {either(_APPLIES_TO[option], 'and')}, not to {name}")
+    table = instruction_table("f16") if name == "idesc" else _TABLES[name]
+    if not 0 < len(numbers := as_words(words, table)) <= _MOST_WORDS:
+        raise DescriptorError(f"give from 1 to {_MOST_WORDS} descriptors to decode, not {len(numbers):,}")
     if name == "idesc":
-        numbers = as_words(words, instruction_table("f16"))
         kinds = KINDS.values() if kind is None else [find_kind(kind)]
         readings = [reading for each in kinds for reading in _read_idesc(each, cta_group, numbers)]
     else:
-        table = _TABLES[name]
-        readings = [_read(table, table.word(word), major, shape) for word in as_words(words, table)]
-    if not readings:
-        raise DescriptorError("there is no descriptor to decode")
+        readings = [_read(table, word, major, shape) for word in numbers]
     return Decoding(tuple(readings))

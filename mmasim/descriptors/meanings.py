@@ -123,7 +123,7 @@ def idesc_summary(values: Values, kind: Kind) -> str:
 
 def mask_summary(word: int, values: Values, shape: tuple[int, int] | None) -> str:
     shift = f"B is read from column {values['column_shift']} on"
-    if not values["non_zero_mask"]:
+    if shape is None and not values["non_zero_mask"]:
         return f"no column is zeroed; {shift}"
     if shape is None:
         return f"runs of {values['skip_span'] + 1} zeroed and {values['use_span'] + 1} live columns; {shift}"

@@ -7,7 +7,7 @@ from mmasim.descriptors.bitfields import Table
 from mmasim.descriptors.words import parse_word, tokens
 from mmasim.errors import DescriptorError, warn
 
-_NUMBER = r"[-+\N{MINUS SIGN}]?\w[\w']*"
+_NUMBER = r"[-+]?\w[\w']*"
 _HIGH, _LOW = (rf"\b(?:\w+[_.])?(?:{names})_?\s*[=:]\s*({_NUMBER})" for names in ("hi|high|upper", "lo|low|lower"))
 # Each rewrites one way of printing into bare words, and into HIGH:LOW for halves.
 _REWRITES = (
@@ -47,7 +47,7 @@ def _tokens(text: str) -> Iterator[str]:
     for line in re.sub(r"/\*.*?(?:\*/|\Z)", " ", text, flags=re.DOTALL).splitlines():
         if len(line) > _LONGEST_LINE:
             raise DescriptorError(f"a line of {len(line):,} characters is too long; put each word on its own line")
-        line = re.split(r"#|//", line)[0]
+        line = re.split(r"#|//", line)[0].replace("\N{MINUS SIGN}", "-")
         for pattern, replacement in _REWRITES:
             line = re.sub(pattern, replacement, line, flags=re.IGNORECASE)
         yield from tokens(_THOUSANDS.sub(lambda match: "+" + match[0].replace(",", ""), line).replace("-+", "-"))

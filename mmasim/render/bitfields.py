@@ -8,46 +8,50 @@ from mmasim.descriptors.meanings import SHORT
 from mmasim.render import decodings, page, svg
 from mmasim.render.svg import Cell, tag
 
-_WORD_WIDTH, _TOP, _HEIGHT = 1024, 18, 26
+_WORD_WIDTH, _TOP, _BOTTOM, _LEADING = 1024, 18, 44, 13
+
+
+def _captions(captions: list[tuple[int, str]]) -> tuple[list[Element], int]:
+    """Texts under the places where their fields begin, from right to left; and the height that they need.
+
+    One that would run into another passes beneath it.
+    """
+    parts: list[Element] = []
+    depths: dict[int, int] = {}
+    for left, text in captions:
+        end = left + 10 + len(text) * svg.CHARACTER
+        depths[left] = y = _LEADING + max((depth for at, depth in depths.items() if at < end), default=_BOTTOM + 4)
+        parts.append(tag("line", x1=left + 0.5, x2=left + 0.5, y1=_BOTTOM, y2=y + 1, stroke=svg.FAINT))
+        parts.append(tag("text", text, x=left + 4, y=y, text_anchor="start"))
+    return parts, max(depths.values()) + 8
 
 
 def word(reading: Reading, marked: Collection[str] = ()) -> Element:
     """The bits, highest first, coloured by field. Stray reserved bits are red, and `marked` fields are underlined."""
     table, size = reading.table, _WORD_WIDTH // reading.table.bits
+    lefts = range(_WORD_WIDTH - size, -1, -size)
     cells = {
         bit: Cell("", svg.RED if reading.word >> bit & 1 else svg.GREY, f"bit {bit}: reserved, must be 0")
         for bit in range(table.bits)
     }
-    parts, below, slanted = [], _TOP + _HEIGHT, False
+    parts, captions = [], []
     for number, entry in enumerate(reading.entries):
         field, value = entry.field, decodings.shown(entry)
-        tip = f"{field.name}, bits {field.bits}\nraw {entry.raw:#x}, value {value}\n{entry.meaning}"
         bits = range(field.lsb, field.lsb + field.width)
+        tip = f"{field.name}, bits {field.bits}\nraw {entry.raw:#x}, value {value}\n{entry.meaning}"
         cells |= dict.fromkeys(bits, Cell("", svg.pastel(0.58 + number * 0.382), tip, field.name))
-        left, width = (table.bits - bits.stop) * size, field.width * size
-        label, middle = f"{SHORT.get(field.name, field.name)} = {value}", left + width // 2
-        if len(label) * svg.CHARACTER <= width:
-            parts.append(tag("text", label, x=middle, y=below + 17))
-        else:
-            slanted = True
-            place = f"translate({middle - 3} {below + 12}) rotate(50)"
-            parts.append(tag("text", label, transform=place, text_anchor="start"))
-        parts += [
-            tag("text", str(bit), x=(table.bits - bit - 0.5) * size, y=12, fill="#66707e")
-            for bit in {bits[0], bits[-1]}
-        ]
+        captions.append((lefts[bits[-1]], f"{SHORT.get(field.name, field.name)} = {value}"))
+        parts += [tag("text", str(bit), x=lefts[bit] + size // 2, y=12, fill=svg.FAINT) for bit in {bits[0], bits[-1]}]
         if field.name in marked:
-            parts.append(tag("rect", x=left, y=below, width=width - 1, height=4, fill=svg.RED))
-    parts += [
-        svg.box(cell._replace(label=str(reading.word >> bit & 1)), (table.bits - 1 - bit) * size, _TOP, size, _HEIGHT)
-        for bit, cell in cells.items()
-    ]
-    return svg.canvas(_WORD_WIDTH + 90, below + (118 if slanted else 26), *parts)
+            parts.append(tag("rect", x=lefts[bits[-1]], y=_BOTTOM, width=len(bits) * size - 1, height=4, fill=svg.RED))
+    for bit, cell in cells.items():
+        parts.append(svg.box(cell._replace(label=str(reading.word >> bit & 1)), lefts[bit], _TOP, size, _BOTTOM - _TOP))
+    texts, height = _captions(captions)
+    return svg.canvas(_WORD_WIDTH + 90, height, *parts, *texts)
 
 
 def titled(reading: Reading, marked: Collection[str] = (), role: str = "") -> page.Blocks:
-    title = f"{role}{reading.hex} as a {reading.table.name} descriptor: {reading.summary}"
-    return [tag("h2", title), page.pictures(word(reading, marked))]
+    return [tag("h2", role + reading.title), page.pictures(word(reading, marked))]
 
 
 def decoding(decoded: Decoding) -> page.Blocks:

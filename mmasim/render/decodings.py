@@ -7,6 +7,7 @@ from typing import Any
 from mmasim.descriptors.decoding import Decoding, Entry, Reading, differences
 from mmasim.render.text import table
 
+_MOST_ABREAST = 4
 HEADING = ("bits", "field", "raw", "value", "meaning")
 
 
@@ -19,8 +20,12 @@ def field_rows(reading: Reading) -> list[list[str]]:
 
 
 def difference_rows(readings: list[Reading]) -> list[list[str]]:
-    """A heading, and the fields side by side."""
+    """A heading, and the fields side by side; or, of many words, a row each of the fields that differ."""
     first, differing = readings[0], differences(readings)
+    if len(readings) > _MOST_ABREAST:
+        names = [name for name in differing if name != "reserved"]
+        cells = ([shown(entry) for entry in each.entries if entry.field.name in names] for each in readings)
+        return [["word", *names], *([each.hex, *row] for each, row in zip(readings, cells))]
     rows = [
         [entries[0].field.bits, entries[0].field.name, *map(shown, entries)]
         for entries in zip(*(r.entries for r in readings))
@@ -62,7 +67,8 @@ def fields(reading: Reading) -> str:
 
 
 def _group(readings: list[Reading]) -> str:
-    lines = [f"{each.hex} as a {each.table.name} descriptor: {each.summary}" for each in readings]
+    titled = readings if len(readings) <= _MOST_ABREAST else readings[:1]
+    lines = [each.title for each in titled]
     lines.append(fields(readings[0]) if len(readings) == 1 else table(difference_rows(readings), indent="  "))
     notes = [
         f"{label}: {text}" if len(readings) == 1 else f"{label}: {reading.hex}: {text}"

@@ -1,45 +1,98 @@
-"""A fragment, both ways: where each element lives, and what each register holds."""
+"""A layout in registers or tensor memory, both ways: where each element lives, and what each place holds."""
 
 from typing import Any
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from mmasim.layouts import Fragment
+from mmasim.layouts.tensor_memory import Cells
+from mmasim.render import page, svg
 from mmasim.render.text import table
 
+Layout = Fragment | Cells
+Entry = dict[str, Any]
 
-def entries(fragment: Fragment) -> list[dict[str, Any]]:
-    """One record for each slot of each lane."""
-    used = fragment.used
+
+def entries(layout: Layout) -> list[Entry]:
+    """One record for each copy of each element."""
+    if isinstance(layout, Cells):
+        return [
+            {"element": list(at), **cell._asdict()} for at in np.ndindex(layout.shape) for cell in layout.locate(*at)
+        ]
+    used = layout.used
     return [
         {
-            "element": list(fragment.element(lane, slot)),
-            **fragment.slot(lane, slot)._asdict(),
+            "element": list(layout.element(lane, slot)),
+            **layout.slot(lane, slot)._asdict(),
             "used": bool(used[lane, slot]),
         }
         for lane, slot in np.ndindex(used.shape)
     ]
 
 
-def entry_line(name: str, entry: dict[str, Any]) -> str:
-    low, high = entry["bits"]
-    note = "" if entry["used"] else " (a copy that the hardware ignores)"
-    return f"{name}{entry['element']}  lane {entry['lane']}, register {entry['register']}, bits {low}-{high}{note}"
+def _in_pair(layout: Layout) -> bool:
+    return isinstance(layout, Cells) and bool(layout.cta.any())
 
 
-def grid(name: str, fragment: Fragment) -> str:
+def entry_line(name: str, entry: Entry, layout: Layout) -> str:
+    names = ["cta"] * _in_pair(layout) + ["lane", "register" if isinstance(layout, Fragment) else "column"]
+    note = "" if entry.get("used", True) else " (a copy that the hardware ignores)"
+    place = ", ".join(f"{key} {entry[key]}" for key in names)
+    return "{}{}  {}, bits {}-{}{}".format(name, entry["element"], place, *entry["bits"], note)
+
+
+def title(name: str, layout: Layout) -> str:
+    bits = layout.container.bits
+    key = "lane:register" if isinstance(layout, Fragment) else "cta:" * _in_pair(layout) + "lane:column"
+    key += f".slot, in slots of {bits} bits from bit 0" if bits < 32 else ""
+    if isinstance(layout, Cells):
+        key += ", counted from its address in tensor memory"
+        key += f"; the first of {layout.copies} copies" if layout.copies > 1 else ""
+    return f"{name}, {' x '.join(map(str, layout.shape))} {layout.container.format}, as {key}"
+
+
+def _holder(layout: Layout, *position: int) -> tuple[int, str]:
+    """The lane of an element, and its place as `title` explains it."""
+    place = layout.locate(*position) if isinstance(layout, Fragment) else layout.locate(*position)[0]
+    bits, numbers = layout.container.bits, place[:-1] if _in_pair(layout) else place[-3:-1]
+    return place.lane, ":".join(map(str, numbers)) + (f".{place.bits[0] // bits}" if bits < 32 else "")
+
+
+def grid(name: str, layout: Layout) -> str:
     """The matrix, with the holder of each element."""
-
-    def holder(*position: int) -> str:
-        lane, register, (low, _) = fragment.locate(*position)
-        return f"{lane}:{register}" + (f".{low // fragment.container.bits}" if fragment.per_register > 1 else "")
-
-    key = "lane:register" + (
-        f".slot, in slots of {fragment.container.bits} bits from bit 0" if fragment.per_register > 1 else ""
-    )
-    parts = [f"{name}, {' x '.join(map(str, fragment.shape))} {fragment.format}, as {key}"]
-    *outer, rows, columns = fragment.shape
+    parts = [title(name, layout)]
+    *outer, rows, columns = layout.shape
     for index in np.ndindex(*outer):
-        body = ([row, *(holder(*index, row, column) for column in range(columns))] for row in range(rows))
+        body = ([row, *(_holder(layout, *index, row, column)[1] for column in range(columns))] for row in range(rows))
         parts.append(table([[list(index) or "", *range(columns)], *body], right=True))
     return "\n".join(parts)
+
+
+def _picture(name: str, layout: Layout) -> Element:
+    """The matrix coloured by lane: a hue for each quad, and a shade for each lane of it. A third axis goes down."""
+    tips: dict[tuple[int, ...], list[str]] = {}
+    for entry in entries(layout):
+        tips.setdefault(tuple(entry["element"]), []).append(entry_line(name, entry, layout))
+    rows = {at: number for number, at in enumerate(np.ndindex(layout.shape[:-1]))}
+    cells = {}
+    for position, lines in tips.items():
+        lane, label = _holder(layout, *position)
+        colour = svg.pastel(lane // 4 % 8 / 8, 0.92 - lane % 4 * 0.07)
+        cells[rows[position[:-1]], position[-1]] = svg.Cell(label, colour, "\n".join(lines), lane)
+    labels = [",".join(map(str, at)) for at in rows]
+    return svg.grid(cells, labels, range(layout.shape[-1]), svg.cell_size(cells))
+
+
+def drawing(layouts: dict[str, Layout]) -> str:
+    """One SVG document."""
+    return svg.source(svg.stacked({title(name, each): _picture(name, each) for name, each in layouts.items()}))
+
+
+def blocks(layouts: dict[str, Layout]) -> page.Blocks:
+    parts = [
+        svg.tag("p", "Colours are lanes. Hover over an element to see where it lives, and what else its lane holds.")
+    ]
+    for name, layout in layouts.items():
+        parts += [svg.tag("h2", title(name, layout)), page.pictures(_picture(name, layout))]
+    return parts

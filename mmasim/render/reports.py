@@ -24,19 +24,38 @@ def failure(outcome: Outcome) -> str:
     return "\n  ".join(lines + [f"saved {path}" for path in outcome.fixtures])
 
 
-def summary(report: Report) -> str:
+def runs(report: Report) -> list[str]:
+    shards = (f", shard {run.shard}/{run.shards}" if run.shards > 1 else "" for run in report.runs)
+    return [
+        f"{run.origin} ({run.arch}): seed {run.seed}{shard}, {run.seconds:g} s"
+        for run, shard in zip(report.runs, shards)
+    ]
+
+
+def totals(report: Report) -> tuple[list[str], list[list[object]]]:
+    """A heading, and a row for each family."""
     families = report.by_family()
-    totals = families | {"total": sum(families.values(), Counter[str]())}
-    rows = [[family, *(counts[key] for key in _COLUMNS)] for family, counts in totals.items()]
-    failures = report.failures
+    families["total"] = sum(families.values(), Counter[str]())
+    return ["family", *_COLUMNS.values()], [
+        [name, *(counts[key] for key in _COLUMNS)] for name, counts in families.items()
+    ]
+
+
+def caveats(report: Report) -> list[str]:
+    reasons = Counter(outcome.detail for outcome in report.outcomes if outcome.status == "skipped")
+    lines = [f"skipped {count(number, 'form')}: {reason}" for reason, number in reasons.items()]
+    if any(outcome.family.startswith("tcgen05") for outcome in report.outcomes):
+        lines.append(
+            "The tcgen05 kernels were assembled and never run before release, so a failure may be the kernel's and "
+            "not the model's."
+        )
+    return lines + [f"incomplete: {gap}" for gap in report.gaps]
+
+
+def summary(report: Report) -> str:
+    failures, (heading, rows) = report.failures, totals(report)
     lines = [failure(outcome) for outcome in failures[:_DETAILED]]
     if failures:
         more = f" {len(failures) - _DETAILED} more failures are in the report." if len(failures) > _DETAILED else ""
         lines.append(f'"expected" is the model and "got" is the GPU.{more}\n')
-    for run in report.runs:
-        shard = f", shard {run.shard}/{run.shards}" if run.shards > 1 else ""
-        lines.append(f"{run.origin} ({run.arch}): seed {run.seed}{shard}, {run.seconds:g} s")
-    lines.append(table([["family", *_COLUMNS.values()], *rows]))
-    reasons = Counter(outcome.detail for outcome in report.outcomes if outcome.status == "skipped")
-    lines += [f"skipped {count(number, 'form')}: {reason}" for reason, number in reasons.items()]
-    return "\n".join(lines + [f"incomplete: {gap}" for gap in report.gaps])
+    return "\n".join([*lines, *runs(report), table([heading, *rows]), *caveats(report)])

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
 CHARACTER = 6  # the width of one, in pixels
-GREY, GREEN, AMBER, RED, INK = "#eceff3", "#bfe6c8", "#ffd98a", "#f0776c", "#1d2530"
+GREY, GREEN, AMBER, RED = "#eceff3", "#bfe6c8", "#ffd98a", "#f0776c"
+INK, FAINT = "#1d2530", "#66707e"
 _MARGIN = 16
 
 
@@ -46,8 +47,7 @@ class Cell(NamedTuple):
 
 
 def box(cell: Cell, x: float, y: float, width: float, height: float) -> Element:
-    gap = min(width, height) > 6
-    shape = tag("rect", x=x, y=y, width=width - gap, height=height - gap, fill=cell.colour)
+    shape = tag("rect", x=x, y=y, width=width - (width > 6), height=height - (height > 6), fill=cell.colour)
     label = [tag("text", cell.label, x=x + width // 2, y=y + height // 2 + 3)] if cell.label else []
     return tag("g", tag("title", cell.tip), shape, *label, data_link=cell.link)
 
@@ -71,7 +71,7 @@ def grid(
     return canvas(
         left + extent[0] + 4,
         _MARGIN + extent[1] + 4,
-        tag("g", *labels, fill="#66707e"),
+        tag("g", *labels, fill=FAINT),
         tag("rect", x=left, y=_MARGIN, width=extent[0] - 1, height=extent[1] - 1, fill="#f7f8fa"),
         *(box(cell, left + x * width, _MARGIN + y * height, *size) for (y, x), cell in cells.items()),
     )

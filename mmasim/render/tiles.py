@@ -34,11 +34,13 @@ def _held(tile: SmemTile, name: _Name) -> dict[int, Cell]:
 
 
 def _address_map(cells: dict[int, Cell], key: str) -> page.Blocks:
+    """Rows of 128 bytes, in blocks. A block that is all grey is left out."""
     blocks: dict[int, dict[tuple[int, int], Cell]] = {}
     origin = min(cells) // 1024 * 1024
     for address, cell in sorted(cells.items()):
         block, offset = divmod(address - origin, _BLOCK)
         blocks.setdefault(origin + block * _BLOCK, {})[offset // _LINE, offset % _LINE // CHUNK] = cell
+    blocks = {at: block for at, block in blocks.items() if any(cell.colour != svg.GREY for cell in block.values())}
     size = max(svg.cell_size(block) for block in blocks.values())
     columns = [f"+{offset}" for offset in range(0, _LINE, CHUNK)]
     drawn = (
@@ -126,8 +128,12 @@ def _wrong_step(plan: Steps, verdict: Verdict) -> page.Blocks:
     colours = dict.fromkeys(wanted.ravel().tolist(), svg.AMBER) | dict.fromkeys(outside, svg.RED)
     colours |= dict.fromkeys(wanted[wanted == verdict.addresses].tolist(), svg.GREEN)
     cells = {at: cell._replace(colour=colours.get(at, svg.GREY)) for at, cell in (outside | _by_step(plan)).items()}
-    heading, about, drawn = _address_map(cells, f"The colours are those of {verdict.step}.")
-    key = {svg.GREEN: "read rightly", svg.RED: "read in place of something else", svg.AMBER: "needed, and not read"}
+    heading, about, drawn = _address_map(cells, f"These are the parts that concern {verdict.step}.")
+    key = {
+        svg.GREEN: "read as it should be",
+        svg.RED: "read in place of something else",
+        svg.AMBER: "needed, and not read",
+    }
     return [*blocks, heading, about, page.legend(key), drawn]
 
 

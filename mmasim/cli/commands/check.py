@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from mmasim.cli.common import DeviceIndex, Json, Status, emit, progress
+from mmasim.cli.pictures import Html
 from mmasim.errors import Error, KernelError, NoGpuError
 
 
@@ -13,6 +14,7 @@ def command(
     paths: Annotated[list[Path] | None, typer.Argument(metavar="[FILE_OR_FOLDER]...", help="Fixtures.")] = None,
     gpu: Annotated[bool, typer.Option("--gpu", help="Compare the fixtures with the GPU, not with the model.")] = False,
     device: DeviceIndex = 0,
+    html: Html = None,
     as_json: Json = False,
 ) -> Status:
     """Replay fixtures, and compare every bit.
@@ -28,12 +30,14 @@ def command(
 
     from mmasim.golden import storage
     from mmasim.hardware.device import open_device
+    from mmasim.render import mismatches, page
     from mmasim.render.text import count
 
     found = storage.find(*paths or [storage.BUNDLED])
     real = open_device(device) if gpu else None
     records: list[dict[str, Any]] = []
     lines, origins = [], {}
+    drawn: list[page.Blocks] = []
     for path in progress(found, len(found), "fixtures"):
         record: dict[str, Any] = {"file": str(path)}
         records.append(record)
@@ -41,7 +45,7 @@ def command(
             fixture = storage.load(path)
             op = fixture.instruction
             record |= {"instruction": op.name, "arch": op.arch, "origin": asdict(fixture.origin)}
-            comparison = fixture.check(partial(real.execute, op) if real else None)
+            comparison, actual = mismatches.replay(fixture, partial(real.execute, op) if real else op.execute)
         except NoGpuError as error:
             record |= {"status": "skipped", "detail": str(error)}
             lines.append(f"skipped  {path}: {error}")
@@ -54,6 +58,8 @@ def command(
             record |= {"status": "equal" if comparison.equal else "differs", **asdict(comparison)}
             origins[str(fixture.origin)] = True
             lines.append(f"ok       {op.arch}  {op.name}" if comparison.equal else f"DIFFERS  {path}: {comparison}")
+            if html and not comparison.equal and len(drawn) < mismatches.MOST_FAILURES:
+                drawn.append(mismatches.results(str(path), op, fixture.result, actual))
     statuses = [record["status"] for record in records]
     if set(statuses) == {"skipped"}:
         raise NoGpuError(f"no fixture is for this GPU; {records[0]['file']}: {records[0]['detail']}")
@@ -69,4 +75,7 @@ def command(
             {"against": asdict(real.origin) if real else "model", "fixtures": records},
             "\n".join(lines),
         )
+    if html:
+        verdict = lines[-1] if origins else "No fixture was compared."
+        page.write(html, "Fixtures", mismatches.fixtures(verdict, records, [each for part in drawn for each in part]))
     return Status.MISMATCH if "differs" in statuses else Status.BAD_INPUT if "unreadable" in statuses else Status.FINE

@@ -1,6 +1,7 @@
 """mmasim desc"""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 
 from mmasim.cli.common import Json, Status, emit
 from mmasim.cli.pictures import Html
-from mmasim.errors import DescriptorError, FileError
+from mmasim.errors import DescriptorError, FileError, warn
 
 if TYPE_CHECKING:
     from mmasim.debugger.steps import Steps
@@ -36,7 +37,7 @@ Order = Annotated[str | None, _option("--order", "ORDER", "Atoms go along mn or 
 Relative = Annotated[bool, typer.Option("--relative", help="The writer swizzled offsets in the tile, not addresses.")]
 Cute = Annotated[str | None, _option("--cute", "LAYOUT", "What CuTe prints, in place of the six options above.")]
 Stage = Annotated[int, _option("--stage", "N", "The pipeline stage of a CuTe layout.")]
-Address = Annotated[str | None, _option("--address", "BYTES", "The tile's shared-memory address; 0 by default.")]
+Address = Annotated[str | None, _option("--address", "BYTES", "The tile's shared-memory address.")]
 Kind = Annotated[str | None, _option("--kind", "KIND", "The .kind of a tcgen05.mma.")]
 Operand = Annotated[str, _option("--operand", "a|b", "Which operand the tile is.")]
 Slice = Annotated[int | None, _option("--slice", "N", "Rows that one instruction reads; by default, the most.")]
@@ -115,6 +116,16 @@ def _plan(given: dict[str, Any]) -> "Steps":
     return descriptor_steps(tile, given["as_"], **{name: given[name] for name in ("operand", "slice_rows", "step_k")})
 
 
+def _moved_to(word: int, plan: "Steps", given: dict[str, Any]) -> "Steps":
+    """The steps of a tile with no address given, put where the kernel's first word says, if it can be there."""
+    start = plan.table["start_address"]
+    if (shift := (start.raw(word) - start.raw(plan.steps[0].word)) * start.unit) > 0:
+        with suppress(DescriptorError):
+            plan = _plan(given | {"address": hex(shift)})
+            warn(f"took the tile to be at {shift:#x}, as the first word says; --address checks that too", UserWarning)
+    return plan
+
+
 def _steps(
     context: typer.Context,
     as_: Family,
@@ -185,9 +196,14 @@ def check(
     Example: mmasim desc check 0x4000004000010000 --as wgmma --type f16 --rows 64 --k 16 --swizzle 32B
     """
     from mmasim.debugger.misreads import check_descriptors
+    from mmasim.descriptors.decoding import as_words
     from mmasim.render import loops, page, tiles
 
-    checked = check_descriptors(_plan(context.params), _pasted(words, file), k_outer=k_outer)
+    plan = _plan(context.params)
+    used = as_words(_pasted(words, file), plan.table)
+    if address is None and plan.steps:
+        plan = _moved_to(used[0], plan, context.params)
+    checked = check_descriptors(plan, used, k_outer=k_outer)
     if html:
         page.write(html, "Descriptor check", tiles.check(checked))
     emit(as_json, loops.check_data(checked), loops.check_text(checked))

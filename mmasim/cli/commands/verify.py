@@ -9,6 +9,7 @@ import typer
 
 from mmasim.cli.commands.report import conclude
 from mmasim.cli.common import DeviceIndex, Json, Pattern, Seed, Status, progress
+from mmasim.cli.pictures import Html
 from mmasim.errors import OperandError
 
 DEFAULT_FOLDER = Path("mmasim-verify")
@@ -28,11 +29,14 @@ def command(
     shard: Annotated[str, typer.Option(metavar="I/N", help="Do the I-th of N parts; I may count from 0 or 1.")] = "1/1",
     workers: Annotated[int | None, typer.Option(metavar="N", help="Processes; by default, one for each core.")] = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="After this long, a kernel counts as hung.")] = 120,
+    html: Html = None,
     as_json: Json = False,
 ) -> Status:
     """Run instructions on the GPU, and compare every output with the model.
 
     Mismatches and the JSON report go to the --save folder, or else to ./mmasim-verify.
+    The kernels for Blackwell have been assembled and never run; please send in the report and the --save folder.
+    A tcgen05.mma is tried with a few random instruction descriptors; name one, as in TEXT:SS:0x08200490, to fix it.
 
     \b
     Example: mmasim verify '^mma\\.sync' --save captures
@@ -57,4 +61,4 @@ def command(
     finally:
         done = work.report
         done.save(path)
-    return conclude(done, path, as_json)
+    return conclude(done, path, html, as_json)
