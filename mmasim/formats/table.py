@@ -1,9 +1,9 @@
 """The number formats, as records."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, Literal
 
-import ml_dtypes as ml
 import numpy as np
 
 from mmasim.arrays import unsigned
@@ -15,7 +15,7 @@ class Format:
     """A number format. One without exponent bits is an integer."""
 
     name: str
-    scalar: type  # the NumPy or ml_dtypes type of one element
+    scalar: type | str  # the NumPy type of one element, or the name of one in ml_dtypes, which is slow to import
     bits: int
     exponent_bits: int = 0
     fraction_bits: int = 0
@@ -27,6 +27,8 @@ class Format:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        if isinstance(self.scalar, str):
+            return np.dtype(getattr(import_module("ml_dtypes"), self.scalar))  # type: ignore[no-any-return]
         return np.dtype(self.scalar)
 
     @property
@@ -91,19 +93,19 @@ F64 = Format("f64", np.float64, 64, 11, 52, specials="ieee")
 F32 = Format("f32", np.float32, 32, 8, 23, specials="ieee")
 TF32 = Format("tf32", np.float32, 32, 8, 10, specials="ieee")
 F16 = Format("f16", np.float16, 16, 5, 10, specials="ieee")
-BF16 = Format("bf16", ml.bfloat16, 16, 8, 7, specials="ieee")
-E4M3 = Format("e4m3", ml.float8_e4m3fn, 8, 4, 3, specials="nan")
-E5M2 = Format("e5m2", ml.float8_e5m2, 8, 5, 2, specials="ieee")
-E3M2 = Format("e3m2", ml.float6_e3m2fn, 6, 3, 2)
-E2M3 = Format("e2m3", ml.float6_e2m3fn, 6, 2, 3)
-E2M1 = Format("e2m1", ml.float4_e2m1fn, 4, 2, 1)
-UE8M0 = Format("ue8m0", ml.float8_e8m0fnu, 8, 8, 0, signed=False, specials="nan")
-UE4M3 = Format("ue4m3", ml.float8_e4m3fn, 7, 4, 3, signed=False, specials="nan")
+BF16 = Format("bf16", "bfloat16", 16, 8, 7, specials="ieee")
+E4M3 = Format("e4m3", "float8_e4m3fn", 8, 4, 3, specials="nan")
+E5M2 = Format("e5m2", "float8_e5m2", 8, 5, 2, specials="ieee")
+E3M2 = Format("e3m2", "float6_e3m2fn", 6, 3, 2)
+E2M3 = Format("e2m3", "float6_e2m3fn", 6, 2, 3)
+E2M1 = Format("e2m1", "float4_e2m1fn", 4, 2, 1)
+UE8M0 = Format("ue8m0", "float8_e8m0fnu", 8, 8, 0, signed=False, specials="nan")
+UE4M3 = Format("ue4m3", "float8_e4m3fn", 7, 4, 3, signed=False, specials="nan")
 S32 = Format("s32", np.int32, 32)
 S8 = Format("s8", np.int8, 8)
 U8 = Format("u8", np.uint8, 8, signed=False)
-S4 = Format("s4", ml.int4, 4)
-U4 = Format("u4", ml.uint4, 4, signed=False)
+S4 = Format("s4", "int4", 4)
+U4 = Format("u4", "uint4", 4, signed=False)
 B1 = Format("b1", np.bool_, 1, signed=False)
 # What the data movers carry: bits without a meaning.
 B8 = Format("b8", np.uint8, 8, signed=False)

@@ -220,7 +220,10 @@ def _movmatrix(op: Movmatrix, request: Request) -> Operands:
 def _row_transfer(op: RowTransfer, request: Request) -> Operands:
     size = op.chip.smem_bytes if request.stress else 1024
     rows = request.random.permutations((request.cases, size // shared.CHUNK))[:, :32]
-    return _random_words(op, request, size) | {"addr": (rows * shared.CHUNK).astype(np.uint32)}
+    operands = _random_words(op, request, size) | {"addr": (rows * shared.CHUNK).astype(np.uint32)}
+    if op.packed_bits and not request.stress:
+        operands["smem"] = shared.pack_chunks(operands["smem"], op.packed_bits)
+    return operands
 
 
 @draw.register

@@ -32,7 +32,7 @@ class RowTransfer(Instruction):
     """ldmatrix or stmatrix. Row r of `layout` is the 16 bytes at the address that lane r gives."""
 
     layout: Fragment
-    packed_bits: int | None = None  # if set, a row starts with 16 elements this wide, and its other bytes are a gap
+    packed_bits: int | None = None  # if set, a row starts with 16 elements this wide, and then has padding
 
     @property
     def types(self) -> tuple[Format, ...]:
@@ -67,12 +67,22 @@ class RowTransfer(Instruction):
                 raise OperandError(f"the address {addresses[case, lane]} of lane {lane}{state.where(case)} {problem}")
         return addresses[:, : self.rows, None]
 
+    def _unpacked(self, rows: Array, bits: int, state: State) -> Array:
+        if (dirty := shared.chunk_padding(rows, bits)).any():
+            case, lane, _ = np.argwhere(dirty)[0]
+            state.warn(
+                "padding",
+                f"the last {shared.CHUNK - 2 * bits} bytes of the row of lane {lane}{state.where(case)} are not zero; "
+                f"they are padding after 16 packed elements of {bits} bits, and ignored",
+            )
+        return shared.unpack_chunks(rows, bits)
+
     def _run(self, state: State) -> Array:
         addresses = self._addresses(state)
         if self.family == "ldmatrix":
             rows = shared.read(state["smem"], addresses)
             if self.packed_bits:
-                rows = shared.unpack_chunks(rows, self.packed_bits)
+                rows = self._unpacked(rows, self.packed_bits, state)
             return self.layout.scatter(split(rows, self.layout.container.bits))
         image = state["smem"].copy()
         shared.write(image, addresses, self.layout.gather(state["r"]))

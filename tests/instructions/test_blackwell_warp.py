@@ -102,6 +102,11 @@ def test_two_e2m1_in_a_byte_are_flagged():
         op.fragment("b").unpack(np.full((32, 2), 0x22222222))
 
 
+def test_a_fragment_packs_into_containers():
+    assert (on_5090(FP4).fragment("a").pack(np.ones((16, 32))) == 0x08080808).all()
+    assert (on_5090(MXF4).fragment("a").pack(np.ones((16, 64))) == 0x22222222).all()
+
+
 def test_the_top_bit_of_ue4m3_matters_only_where_it_is_read():
     op = on_5090(NVF4)
     fixture = golden.generate(op, cases=2)
@@ -176,16 +181,20 @@ def unpadded(rows, bits):
 
 
 @pytest.mark.parametrize("atom", [name for name in ATOMS if name.endswith("LDSM_N")])
-def test_ldmatrix_m8n16(atom):
+def test_ldmatrix_m8n16_flags_and_ignores_padding(atom):
     smem, addr, rows = rows_at_random(np.random.default_rng(2))
     expected = through(atom, unpadded(smem[rows], int(atom[8])), "src", "dst")
-    np.testing.assert_array_equal(on_5090(atom).execute(smem=smem, addr=addr), words(expected, 8))
+    with pytest.warns(mmasim.UndefinedBehaviorWarning, match="row of lane 0 are not zero"):
+        r = on_5090(atom).execute(smem=smem, addr=addr)
+    np.testing.assert_array_equal(r, words(expected, 8))
+    assert golden.generate(on_5090(atom)).result.any()  # and without a warning
 
 
 @pytest.mark.parametrize(("types", "bits"), [("b8", 8), ("b8x16.b6x16_p32", 6), ("b8x16.b4x16_p64", 4)])
 @pytest.mark.parametrize("count", [1, 2])
 def test_ldmatrix_m16n16(count, types, bits):
     smem, addr, rows = rows_at_random(np.random.default_rng(3))
+    smem[rows[:, 2 * bits :]] = 0
     r = on_5090(f"ldmatrix.m16n16.x{count}.trans.{types}").execute(smem=smem, addr=addr)
     as_cute_returns = r.view(np.uint8).reshape(32, count, 2, 2, 2).swapaxes(2, 3)  # it trades halves of each pair
     expected = through(f"SM100_U8x{8 * count}_LDSM_T", unpadded(smem[rows], bits), "src", "dst")
