@@ -89,6 +89,11 @@ class Fragment:
         lanes, slots = self.index.shape
         return (lanes,) if self.single else (lanes, slots // self.per_register)
 
+    def _repr_svg_(self) -> str:
+        from mmasim.render.fragments import drawing
+
+        return drawing({"matrix": self})
+
     def slot(self, lane: int, slot: int) -> Slot:
         register, place = divmod(slot, self.per_register)
         low = place * self.container.bits + self.container.shift
