@@ -29,10 +29,13 @@ def random_binding(op: UnboundMma, seed: int, stream: int, *, narrow: bool = Fal
     """`op` with a descriptor that has no problem of any kind. `narrow` takes the smallest N, for a small fixture."""
     random, table = Random(seed, zlib.crc32(op.name.encode()), stream), op.table
     word = table.encode(m=128 * op.cta_group, n=128)
-    for field in (table.fields[i] for i in random.permutations((len(table.fields),))):
-        words = (word & ~field.mask | raw << field.lsb for raw in range(1 << field.width))
+    # Fields change one at a time, from one legal word to another. f16 and bf16 can only change in A and B together.
+    masks = [field.mask for field in table.fields if field.name not in ("n", "atype", "btype")]
+    masks.append(table["atype"].mask | table["btype"].mask)
+    for mask in [table["n"].mask, *(masks[i] for i in random.permutations((len(masks),)))]:
+        words = (word & ~mask | bits for bits in range(0, mask + 1, mask & -mask))
         legal = [each for each in words if not table.validate(each)]
-        word = legal[0] if narrow and field.name == "n" else int(random.choice(legal, (1,))[0])
+        word = legal[0] if narrow and mask == table["n"].mask else int(random.choice(legal, (1,))[0])
     return op.bind(word)
 
 
@@ -148,7 +151,7 @@ def _mma(op: Tcgen05Mma, request: Request) -> Operands:
 
 @draw.register
 def _unbound(op: UnboundMma, request: Request) -> Operands:
-    op._no_shape()
+    op.refuse()
 
 
 @draw.register

@@ -50,6 +50,10 @@ def catalog(arch: str | int | Chip) -> tuple[Instruction, ...]:
     return tuple(op for forms in dict.fromkeys(_BY_OPCODE.values()) for op in _forms(forms, chip))
 
 
+def _is_sparse(key: syntax.Key) -> bool:
+    return any(part.split("::")[0] == "sp" for part in key[3])
+
+
 def _nearest(spelling: str, candidates: Iterable[Instruction]) -> list[str]:
     wanted = syntax.key(spelling)
 
@@ -57,6 +61,7 @@ def _nearest(spelling: str, candidates: Iterable[Instruction]) -> list[str]:
         found = syntax.key(ptx)
         same = sum(x == y for part in (1, 2) for x, y in zip(wanted[part], found[part])) + (wanted[0] == found[0])
         flags = len({*wanted[3]} & {*found[3]}) - len({*wanted[3]} ^ {*found[3]}) / 2
+        flags -= 3 * (_is_sparse(wanted) != _is_sparse(found))
         return same + flags, difflib.SequenceMatcher(None, spelling.lower()[:200], ptx).quick_ratio()
 
     return sorted(dict.fromkeys(op.ptx for op in candidates), key=likeness, reverse=True)[:3]
@@ -102,6 +107,8 @@ def _apply_operands(op: Instruction, operands: list[str]) -> Instruction:
         op = op.taking_a_from({"{": "registers", "[": "tmem"}.get(operands[1][0], "smem"))
     if op.family.startswith("tcgen05"):
         return _apply_tcgen05_operands(op, operands)
+    if "byte_id_a" in op.form_for().operands:  # ..., sf_a, {byte-id, thread-id}, sf_b, {byte-id, thread-id}
+        operands = [*operands[:-4], *(part.strip() for pair in operands[-3::2] for part in pair.strip("{}").split(","))]
     trailing = (
         [operand for operand in op.form_for().operands.values() if operand.choices] if op.family[:4] != "wmma" else []
     )

@@ -25,7 +25,7 @@ def qualifiers(spelling: str) -> list[str]:
 
 def key(spelling: str) -> Key:
     """The same for all orders that ptxas takes: only types and layouts keep their order among themselves."""
-    opcode, *rest = qualifiers(spelling)
+    opcode, *rest = qualifiers(spelling) or [""]
     types = tuple(part for part in rest if _TYPE.fullmatch(part))
     layouts = tuple(part for part in rest if part in ("row", "col"))
     return opcode, types, layouts, tuple(sorted(part for part in rest if part not in types + layouts))

@@ -64,6 +64,11 @@ class Cells:
     def _shift(self) -> Array:
         return np.asarray(self.slot * self.container.bits % 32, np.uint32)
 
+    def _repr_svg_(self) -> str:
+        from mmasim.render.fragments import drawing
+
+        return drawing({"matrix": self})
+
     def locate(self, *position: int) -> list[Cell]:
         """Every copy of the element at this row and column."""
         if len(position) != 2 or not all(0 <= at < size for at, size in zip(position, self.shape)):

@@ -43,7 +43,8 @@ def pointer(operand: Operand) -> str:
     return f"%{operand.name}_at"
 
 
-def _locate(operand: Operand, parameter: str) -> list[str]:
+def locate(operand: Operand, parameter: str) -> list[str]:
+    """Set an operand's `pointer` from a parameter of the kernel."""
     words = (operand.shape[0] or 0) * _count(operand) if operand.kind == "matrix" else _count(operand)
     size = {"smem": "%image_bytes", "tmem": tensor_memory.IMAGE_BYTES}.get(operand.name, words * operand.bits // 8)
     at, index = pointer(operand), {"registers": "%global_thread", "memory": "%block"}.get(operand.kind, "%case")
@@ -133,12 +134,12 @@ def frame(op: Instruction, body: list[str]) -> Kernel:
         *(tensor_memory.allocate(op.cta_group) if has_tmem else ()),
     ]
     for operand in inputs:
-        lines += _locate(operand, f"in_{operand.name}") + _load(operand, threads)
+        lines += locate(operand, f"in_{operand.name}") + _load(operand, threads)
     if "smem" in op.operands:
         # The tensor cores of Hopper and later see shared memory through the async proxy.
         lines += ["fence.proxy.async;"] * (op.chip.sm >= 90) + ["bar.sync 0;"]
     lines += tensor_memory.synchronise(op.cta_group) if has_tmem else ()
-    lines += [*_locate(op.result, "out"), *body, *_store(op.result, threads)]
+    lines += [*locate(op.result, "out"), *body, *_store(op.result, threads)]
     lines += [*(tensor_memory.release(op.cta_group) if has_tmem else ()), "ret;"]
     header = (
         f".version {op.chip.ptx_version}\n.target {op.arch}\n.address_size 64\n\n"

@@ -1,12 +1,15 @@
 """The lines that issue each tcgen05 instruction. They have been assembled, and never run."""
 
+import re
+
 from mmasim.descriptors import TCGEN05, TMEM_ADDRESS
 from mmasim.instructions import Instruction
 from mmasim.instructions.tcgen05 import Copy, Shift, Tcgen05Mma, Transfer
 from mmasim.instructions.tcgen05.form import MmaForm
 from mmasim.layouts.tensor_memory import LANES, QUARTER
+from mmasim.ptx import tensor_memory
 from mmasim.ptx.bodies import Immediates, body, relocate, statement
-from mmasim.ptx.frame import register, registers, vector
+from mmasim.ptx.frame import locate, pointer, register, registers, vector
 
 
 def _relocated(op: Instruction) -> list[str]:
@@ -27,7 +30,7 @@ def _relocated(op: Instruction) -> list[str]:
     return lines
 
 
-def _issued_once(op: Instruction, *operands: object) -> list[str]:
+def _issued_once(op: Instruction, ptx: str, *operands: object, phase: int = 0) -> list[str]:
     """The first thread of a case issues the instruction, and all threads wait for it."""
     commit = f"tcgen05.commit.cta_group::{op.cta_group}.mbarrier::arrive::one.shared::cluster"
     return [
@@ -37,10 +40,10 @@ def _issued_once(op: Instruction, *operands: object) -> list[str]:
         "or.b32 %offset, %offset, %thread;",
         "setp.ne.u32 %more, %offset, 0;",
         "@%more bra issued;",
-        statement(op.ptx, *operands),
+        statement(ptx, *operands),
         f"{commit}.b64 [done];" if op.cta_group == 1 else f"{commit}.multicast::cluster.b64 [done], %both;",
         "issued:",
-        "mbarrier.try_wait.parity.shared::cta.b64 %more, [done], 0;",
+        f"mbarrier.try_wait.parity.shared::cta.b64 %more, [done], {phase};",
         "@!%more bra issued;",
         "bar.warp.sync 0xffffffff;",
         "tcgen05.fence::after_thread_sync;",
@@ -61,19 +64,26 @@ def _mma(op: MmaForm, immediates: Immediates) -> list[str]:
         "d_tmem", "a_tmem", "desc_a", "desc_b", "e_tmem", "idesc", "sf_a_tmem", "sf_b_tmem", "disable_output_lane",
         "enable_input_d", "scale_input_d", "zero_column_mask",
     )  # fmt: skip
-    return [
+    operands = [text[name] for name in order if name in text]
+    lines = [
         ".reg .pred %enable;",
         f"setp.ne.u32 %enable, {register(op.operands['enable_input_d'])}, 0;",
         *_relocated(op),
-        *_issued_once(op, *(text[name] for name in order if name in text)),
     ]
+    filling, reuses = re.subn(r"::(last)?use$", "::fill", op.ptx.replace(".ashift", ""))
+    if reuses:
+        # A collector must be filled before it is used. That multiply changes D, so tensor memory is loaded again.
+        tmem, barrier = op.operands["tmem"], tensor_memory.synchronise(op.cta_group)
+        reload = [*locate(tmem, "in_tmem"), *tensor_memory.copy(pointer(tmem), inward=True), *locate(tmem, "out")]
+        lines += ["{", *_issued_once(op, filling, *operands), *barrier, *reload, *barrier, "}"]
+    return [*lines, "{", *_issued_once(op, op.ptx, *operands, phase=reuses), "}"]
 
 
 @body.register(Copy)
 @body.register(Shift)
 def _mover(op: Instruction, immediates: Immediates) -> list[str]:
     source = [register(op.operands["desc"])] if "desc" in op.operands else []
-    return [*_relocated(op), *_issued_once(op, f"[{register(op.operands['addr'])}]", *source)]
+    return [*_relocated(op), *_issued_once(op, op.ptx, f"[{register(op.operands['addr'])}]", *source)]
 
 
 @body.register

@@ -25,6 +25,7 @@ def command(
 
     from mmasim import ptx
     from mmasim.instructions import Multiply, instruction
+    from mmasim.instructions.tcgen05 import Tcgen05Mma
     from mmasim.render.text import table
 
     op = instruction(text, arch=arch, a_from=a_from, idesc=idesc)
@@ -44,6 +45,8 @@ def command(
         facts["a_from"] = op.form_for().a_from
     if isinstance(op, Multiply):
         facts |= {"arithmetic": str(op.arithmetic)} | ({"sparsity": op.pattern.name} if op.product.sparse else {})
+    if isinstance(op, Tcgen05Mma):
+        facts["data_path"] = op.data_path.name
     try:
         operands = [*op.operands.values(), op.result]
     except NotModelledError as error:

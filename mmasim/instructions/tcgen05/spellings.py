@@ -68,7 +68,9 @@ def _mma_rules(parts: set[str]) -> Iterator[tuple[bool, str]]:
 
 
 def _rules(parts: set[str], chip: Chip) -> Iterator[tuple[bool, str]]:
-    unit = "wgmma" if chip.sm == 90 else "mma.sync, which has the same kinds" if chip.sm >= 120 else "mma.sync"
+    unit = (
+        "wgmma" if chip.sm == 90 else "mma.sync, which has the fp6 and fp4 kinds too" if chip.sm >= 120 else "mma.sync"
+    )
     yield (
         chip.target not in TARGETS,
         f"tcgen05 needs tensor memory, which {chip.target} lacks; its tensor cores take {unit}",

@@ -35,18 +35,22 @@ class UnboundMma(MmaForm):
     def prepare(self, operands: Mapping[str, object]) -> tuple[Any, State]:
         others = dict(operands)
         if (idesc := others.pop("idesc", None)) is None:
-            self._no_shape()
+            self.refuse()
         if len(words := np.unique(as_array(idesc, "idesc"))) != 1:
             raise OperandError(f"idesc has {len(words)} different words; one call takes one")
         return self.bind(words[0].item()).prepare(others)
 
     def _run(self, state: State) -> Array:
-        self._no_shape()
+        self.refuse()
 
     def fragment(self, operand: str, *, selector: int = 0) -> NoReturn:
-        self._no_shape()
+        self.refuse()
 
     def _no_shape(self) -> NoReturn:
+        self.refuse()
+
+    def refuse(self) -> NoReturn:
+        """Ask for the descriptor."""
         example = self.table.encode(m=128 * self.cta_group, n=128)
         raise NoShapeError(
             f"{self.name} has no shape or types without an instruction descriptor; "
