@@ -31,7 +31,12 @@ def _are_matrices(op: Instruction, arrays: dict[str, Array]) -> bool:
 
 
 def _holds_numbers(operand: Operand) -> bool:
-    return operand.format is not None and operand.name != "e" and operand.kind != "memory" and not operand.format.is_raw
+    return (
+        operand.format is not None
+        and not operand.is_metadata
+        and operand.kind != "memory"
+        and not operand.format.is_raw
+    )
 
 
 def _matrices(op: Instruction, arrays: dict[str, Array], bits: bool, for_gpu: bool) -> Call:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mmasim.arrays import Array
-from mmasim.descriptors.bitfields import Field, Problem, Table
+from mmasim.descriptors.bitfields import Field, Problem, Table, integer
 from mmasim.descriptors.idesc import KINDS, shapes
 from mmasim.errors import DescriptorError, either
 
@@ -67,9 +67,12 @@ def convolution_mask(m: int, n: int, *, width: int, padding: int, tap: int, firs
     on, or zero if that is outside its row. B starts `padding` pixels before the first, and is shifted by `tap`.
     """
     columns = _sub_mask_columns(m, n)
-    if width < 1 or min(padding, first_pixel) < 0 or not 0 <= tap <= largest_shift(m):
+    width, padding = integer(width, "width"), integer(padding, "padding")
+    tap, first_pixel = integer(tap, "tap"), integer(first_pixel, "first_pixel")
+    if width < 1 or first_pixel < 0 or not 0 <= padding <= _LONGEST_SPAN or not 0 <= tap <= largest_shift(m):
         raise DescriptorError(
-            f"width must be positive, padding and first_pixel not negative, and tap from 0 to {largest_shift(m)}"
+            f"pass a positive width, a first_pixel from 0, a padding from 0 to {_LONGEST_SPAN} "
+            f"and a tap from 0 to {largest_shift(m)}"
         )
     reach = tap - padding
     skip = max(abs(reach), 1)

@@ -17,7 +17,7 @@ def _element_bits(op: Instruction, operand: Operand) -> int:
     """The size of the elements that can be zeroed, or 0 for addresses, metadata and other control."""
     if operand.kind == "memory":
         return max(operand.bits, op.types[min(1, len(op.types) - 1)].bits // 8 * 8)
-    return operand.container.bits if operand.container and operand.name != "e" else 0
+    return operand.container.bits if operand.container and not operand.is_metadata else 0
 
 
 def _needed(op: Instruction, name: str, case: Operands, size: int) -> Array:

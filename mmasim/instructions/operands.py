@@ -52,6 +52,11 @@ class Operand:
         return np.dtype(np.int32) if self.choices else unsigned(self.bits)
 
     @property
+    def is_metadata(self) -> bool:
+        """cvt has an `e` too, which is a number."""
+        return self.name == "e" and self.fragment is not None
+
+    @property
     def listed_choices(self) -> str:
         """A long list has no gaps."""
         return either(self.choices) if len(self.choices) < 8 else f"{min(self.choices)} to {max(self.choices)}"

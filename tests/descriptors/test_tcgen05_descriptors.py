@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -81,16 +83,13 @@ def test_rules_between_fields(kind, known, values, message):
         instruction_table(kind, **known).encode(**{"m": 128, "n": 128} | values)
 
 
-def test_masks_zero_exactly_the_padding():
-    differing = []
+def test_masks_equal_those_of_cutlass_and_zero_exactly_the_padding():
     for m, n, width, first, padding, tap, cutlass in MASKS:
         word = convolution_mask(m, n, width=width, padding=padding, tap=tap, first_pixel=first)
         source = (first + np.arange(n)) % width + tap - padding
         outside = (source < 0) | (source >= width)
+        assert word == cutlass
         assert np.array_equal(zeroed_columns(word, m, n), outside)
-        if word != cutlass:
-            differing.append((m, n, width, first, padding, tap, np.array_equal(zeroed_columns(cutlass, m, n), outside)))
-    assert differing == []
 
 
 def test_sub_masks_start_inside_their_patterns():
@@ -98,3 +97,11 @@ def test_sub_masks_start_inside_their_patterns():
     rows = ["".join(".0"[zero] for zero in row) for row in zeroed_columns(word, 32, 64).reshape(4, 16).tolist()]
     assert rows == ["0.....00.....00.", "..00.....00.....", ".....00.....00..", "00.....00.....00"]
     assert not zeroed_columns(word ^ 1 << 39, 32, 64).any()
+
+
+def test_masks_for_wider_filters():
+    for width, padding, tap, first in itertools.product((5, 63, 65, 257, 300), (0, 3, 4), (0, 2, 6), (0, 2, 63, 237)):
+        source = (first + np.arange(64)) % width + tap - padding
+        for m in (32, 128):
+            word = convolution_mask(m, 64, width=width, padding=padding, tap=tap, first_pixel=first)
+            assert np.array_equal(zeroed_columns(word, m, 64), (source < 0) | (source >= width))

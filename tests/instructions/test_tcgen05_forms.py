@@ -37,7 +37,7 @@ def test_an_unbound_entry_asks_for_a_descriptor_or_takes_it_as_an_operand():
     operands = op.to_operands(**matrices(op))
     assert not hasattr(entry, "m")
     assert np.array_equal(entry.execute(idesc=op.idesc, **operands), op.execute(**operands))
-    for call in (lambda: entry.execute(**operands), lambda: entry(1, 2), lambda: mmasim.golden.generate(entry)):
+    for call in (lambda: entry.execute(**operands), lambda: entry.place, lambda: mmasim.golden.generate(entry)):
         with pytest.raises(InstructionError, match="pass one as idesc= or --idesc, such as 0x08200010"):
             call()
 

@@ -254,3 +254,9 @@ def test_a_pair_takes_half_of_each_slice_of_a_tile():
     smem, descriptors = op.place("a", A, swizzle="32B")
     assert descriptors.shape == (2, 1)
     assert smem[:, ::32].tolist() == [[*range(64), *range(128, 192)], [*range(64, 128), *range(192, 256)]]
+
+
+def test_an_empty_batch():
+    op = mma("mxf4", ".sp", group=2, m=256, n=16)
+    assert through_memory(op, {name: each[None][:0] for name, each in matrices(op).items()}).shape == (0, 256, 16)
+    assert op.read_tmem("d", op.write_tmem("d", np.zeros((0, 256, 16)))).shape == (0, 256, 16)

@@ -1,5 +1,6 @@
 """What the tcgen05 instructions share: their memories, and the checks of addresses and descriptors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -32,7 +33,7 @@ def address_operand(name: str, of: str) -> Operand:
 
 
 def flat(tmem: Array) -> Array:
-    return tmem.reshape(len(tmem), -1)
+    return tmem.reshape(len(tmem), math.prod(tmem.shape[1:]))
 
 
 def origin(state: State, name: str, lanes: Sequence[int], columns: int) -> Array:
@@ -69,7 +70,7 @@ def check_swizzle(swizzle: shared.Swizzle, extent: Extent, subject: str) -> None
         raise NotModelledError(f"{subject}: no source gives a K-major layout for swizzle {swizzle.name}")
 
 
-def _check_descriptor(word: int, extent: Extent, subject: str) -> None:
+def check_descriptor(word: int, extent: Extent, subject: str) -> None:
     for problem in TCGEN05.validate(word):
         if problem.severity == "error" or problem.unsettled:
             raise (NotModelledError if problem.unsettled else DescriptorError)(f"{subject}: {problem}")
@@ -90,6 +91,6 @@ def _check_descriptor(word: int, extent: Extent, subject: str) -> None:
 def read_shares(name: str, extent: Extent, state: State, cta_group: int) -> Array:
     """Raw codes [cases, CTAs, rows, k]: what a descriptor reads in the shared memory of each CTA."""
     for word, case in zip(*np.unique(state[name], return_index=True)):
-        _check_descriptor(int(word), extent, f"{name} = {word:#018x}{state.where(case)}")
+        check_descriptor(int(word), extent, f"{name} = {word:#018x}{state.where(case)}")
     images = [state["smem"]] if cta_group == 1 else list(state["smem"].swapaxes(0, 1))
     return np.stack([read_operand(name, TCGEN05, extent, image, state) for image in images], axis=1)

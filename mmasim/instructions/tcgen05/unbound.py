@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -45,6 +45,14 @@ class UnboundMma(MmaForm):
 
     def fragment(self, operand: str, *, selector: int = 0) -> NoReturn:
         self.refuse()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            """What a bound instruction has, such as `to_operands`, asks for the descriptor too."""
+            if not name.startswith("_") and hasattr(Tcgen05Mma, name):
+                self.refuse()
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def _no_shape(self) -> NoReturn:
         self.refuse()
