@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from mmasim.debugger.diagnosis import Diagnosis, diagnose
     from mmasim.debugger.differences import Contrast, compare
     from mmasim.debugger.misreads import DescriptorCheck, check_descriptors
+    from mmasim.debugger.moves import Moves, register_moves
     from mmasim.debugger.probing import Probe, probe
     from mmasim.debugger.steps import Steps, descriptor_steps
     from mmasim.debugger.traces import Trace, explain
@@ -18,6 +19,7 @@ __all__ = [
     "Decoding",
     "DescriptorCheck",
     "Diagnosis",
+    "Moves",
     "Probe",
     "SmemTile",
     "Steps",
@@ -29,6 +31,7 @@ __all__ = [
     "diagnose",
     "explain",
     "probe",
+    "register_moves",
     "smem_tile",
 ]
 
@@ -37,6 +40,7 @@ _HOMES = {
     "debugger.differences": ("Contrast", "compare"),
     "debugger.probing": ("Probe", "probe"),
     "debugger.misreads": ("DescriptorCheck", "check_descriptors"),
+    "debugger.moves": ("Moves", "register_moves"),
     "debugger.steps": ("Steps", "descriptor_steps"),
     "debugger.traces": ("Trace", "explain"),
     "debugger.written": ("SmemTile", "smem_tile"),

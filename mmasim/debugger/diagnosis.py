@@ -33,10 +33,10 @@ class Way:
     unpredicted: int  # outputs that it takes from memory of which nothing is known
 
     def __str__(self) -> str:
-        layouts = self.layouts if len(self.layouts) <= 2 else (self.layouts[0], f"{len(self.layouts) - 1} others")
+        others = f"; or {len(self.layouts) - 1} more" if len(self.layouts) > 1 else ""
         return (
             self.detail
-            + (f" (with tiles {' or '.join(layouts)})" if layouts else "")
+            + (f" (with tiles {self.layouts[0]}{others})" if self.layouts else "")
             + (f"; {self.unpredicted:,} outputs then come from outside the tile" if self.unpredicted else "")
         )
 
@@ -138,7 +138,9 @@ def _ways(mistake: Mistake, found: list[Symptom], tried: set[tuple[str, ...]]) -
     layouts: dict[tuple[str, int], list[str]] = {}
     for (detail, layout), unpredicted in (fitting or {}).items():
         layouts.setdefault((detail, unpredicted), []).extend([layout] if layout else [])
-    yield from (Way(detail, tuple(each), unpredicted) for (detail, unpredicted), each in layouts.items())
+    yield from (
+        Way(detail, tuple(sorted(each, key=len)), unpredicted) for (detail, unpredicted), each in layouts.items()
+    )
 
 
 def _findings(found: list[Symptom]) -> tuple[tuple[Finding, ...], bool, int]:
@@ -152,16 +154,23 @@ def _findings(found: list[Symptom]) -> tuple[tuple[Finding, ...], bool, int]:
     return findings, not least, len(tried)
 
 
+def _seems_stored_as(symptom: Symptom) -> Format | None:
+    """A narrower type that holds every output, but not every expected one."""
+    for fmt in (BF16, F16) if symptom.scene.op.product.d is F32 and not symptom.stored_as else ():
+        holds = [(narrowed(each, F32, fmt) == each).all() for each in (symptom.actual, symptom.expected)]
+        if holds == [True, False]:
+            return fmt
+    return None
+
+
 def _notes(found: list[Symptom], verdict: str) -> Iterator[str]:
     scene, p = found[0].scene, found[0].scene.op.product
     if verdict == "correct" and any(symptoms.has_untruncated_tf32(each.scene.terms, p.a) for each in found):
         yield "The instruction truncates these f32 inputs to tf32; a reference that rounds or keeps them is more exact."
     if verdict == "correct" and scene.state is not None:
         yield "If it is not what you meant, the operands hold the mistake: diagnose the matrices that you meant."
-    if verdict == "unexplained" and p.d is F32 and scene.state is None and not found[0].stored_as:
-        actual = found[0].actual
-        if narrow := [fmt for fmt in (BF16, F16) if (narrowed(actual, F32, fmt) == actual).all()]:
-            yield f"Every output is an exact {narrow[0]}; if the kernel converts D, give that type as stored_as."
+    if verdict == "unexplained" and scene.state is None and (narrow := _seems_stored_as(found[0])):
+        yield f"Every output is an exact {narrow}; if the kernel converts D, say so with --stored-as or stored_as."
     if scene.op.evidence.arithmetic == "derived" and verdict != "correct":
         yield f"The model of this instruction on {scene.op.arch} has not been checked against hardware."
 
@@ -189,7 +198,7 @@ def _conclude(found: list[Symptom], batched: bool) -> Diagnosis:
         f"{symptoms.spans(wrong, 'row')} and {symptoms.spans(wrong, 'column')}",
         _first(found, batched),
         error if math.isfinite(error) else None,
-        error <= max(symptoms.rounding_limit(each.scene, each.stored_as) for each in found),
+        error <= max(symptoms.rounding_limit(each.scene, each.stored_as or _seems_stored_as(each)) for each in found),
         tried,
         tuple(_notes(found, verdict)),
     )

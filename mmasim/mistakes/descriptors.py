@@ -32,7 +32,7 @@ def in_either_or_both(misread: Callable[[Stored], Misreads]) -> Callable[[Scene]
                     yield scene.reading(detail, {x: reading}, str(stored) * assumed)
         for (a, of_a), (b, of_b) in product(found.get("a", ()), found.get("b", ())):
             if not assumed or (a.swizzle, a.tiles) == (b.swizzle, b.tiles):
-                layout = str(a) if str(a) == str(b) else f"A {a}, B {b}"
+                layout = str(a) if str(a) == str(b) else f"{a} for A and {b} for B"
                 for detail in (each for each in of_a if each in of_b):
                     yield scene.reading(detail, {"a": of_a[detail], "b": of_b[detail]}, layout * assumed)
 

@@ -20,6 +20,7 @@ from mmasim.mistakes.scene import Scene, Variant, by_rule
 
 Sum = FusedSum | GroupedSum
 Changes = Iterable[tuple[str, dict[str, Any]]]
+_PROMOTED_STEPS = (1, 2, 4, 8)
 ROUNDINGS = {"rn": "to nearest even", "rz": "toward zero", "rm": "down", "rp": "up"}
 
 
@@ -115,7 +116,13 @@ def tf32_rounded(scene: Scene) -> Iterator[Variant]:
         yield "rounded to nearest with ties away, as by cvt.rna.tf32.f32", round_bits(values, TF32, "rna")
         yield "rounded to nearest even, as by cvt.rn.tf32.f32 and cuBLAS", round_bits(values, TF32, "rn")
 
-    return scene.either_or_both(alter, "ab" * (scene.op.product.a is TF32))
+    if scene.op.product.a is not TF32:
+        return
+    for variant in scene.either_or_both(alter):
+        yield variant
+        if variant.terms.a is not scene.terms.a and variant.terms.b is not scene.terms.b:  # libraries do both at once
+            for split in partial_sums(scene):
+                yield replace(split, detail=f"{variant.detail}; also {split.detail}", terms=variant.terms)
 
 
 @cache
@@ -158,6 +165,23 @@ def addend_last(scene: Scene) -> Iterator[Variant]:
         return expansions.add(scene.compute(replace(terms, c=np.zeros_like(terms.c))), terms.c, p.d)
 
     yield Variant("the products are summed from zero, and C is added last", scene.terms, afterwards)
+
+
+def partial_sums(scene: Scene) -> Iterator[Variant]:
+    p = scene.op.product
+    if p.c is not F32 or p.d is not F32 or p.scale:
+        return
+
+    def in_runs(length: int, terms: Terms) -> Array:
+        total, fresh = terms.c, replace(terms, c=np.zeros_like(terms.c))
+        for start in range(0, terms.a.shape[2], length):
+            total = expansions.add(total, scene.compute(fresh.columns(slice(start, start + length))), F32)
+        return total
+
+    for steps in sorted({scene.steps // 2, scene.steps // 4, *_PROMOTED_STEPS}):
+        if 0 < steps < scene.steps:
+            detail = f"every {steps * p.k} of K are summed from zero, and then added in f32"
+            yield Variant(detail, scene.terms, partial(in_runs, steps * p.stored_k))
 
 
 def narrowed(codes: Array, fmt: Format, narrow: Format, mode: str = "rn") -> Array:

@@ -46,6 +46,8 @@ class Kernel:
         A, B, C = (random.normal(shape) for shape in shapes)
         if op.product.sparse:
             A = np.where(random.permutations((self.m, self.k // 4, 4)).reshape(A.shape) < 2, A, 0)
+        if name != "f16":  # versions of ml_dtypes round from float64 differently
+            A, B = A.astype(np.float32), B.astype(np.float32)
         return A.astype(TYPES[name]), B.astype(TYPES[name]), C.astype(np.float32)
 
     def run(self, execute):

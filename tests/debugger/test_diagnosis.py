@@ -1,0 +1,150 @@
+"""Mistakes that no GPU here can run. Each is made by hand in the operands, and the model stands in for the chip."""
+
+import numpy as np
+import pytest
+
+import mmasim
+from mmasim.debugger import diagnose
+from mmasim.layouts import compress
+from tests.debugger.inputs import FP4, MMA, NVFP4, WGMMA, bits, hopper, matrices, mxfp8, tcgen05
+
+START = np.uint64(0x3FFF)
+
+
+def named(op, given, operands, **options):
+    """Diagnose the matrices `given`, when the instruction got these operands."""
+    found = diagnose(op, **given, D=op.to_matrix(op.execute(**operands)), **options)
+    assert found.verdict == "explained", found
+    return found
+
+
+def test_a_tcgen05_descriptor_with_another_swizzle():
+    op = tcgen05("cta_group::2.kind::f16:SS", "bf16", m=128, n=16, dtype="f32", negate_a=1)
+    operands = op.to_operands(**(given := matrices(op)))
+    assert diagnose(op, **given, D=op(**given)).verdict == "correct"
+    operands["desc_b"] = operands["desc_b"] ^ np.uint64(6 << 61)
+    found = named(op, given, operands, swizzle="128B")
+    assert found.names == ("wrong-swizzle",)
+    assert "B: the descriptor's swizzle field says 64B" in str(found)
+
+
+def test_a_tcgen05_loop_whose_descriptor_stands_still():
+    op = tcgen05("cta_group::1.kind::f16:SS", "f16", m=64, n=8, dtype="f32")
+    given = matrices(op, steps=4)
+    a = op.place("a", given["A"])
+    b = op.place("b", given["B"], address=8192, smem=a.smem)
+    tmem = op.write_tmem("d", given["C"])
+    for word in a.descriptors[0]:
+        tmem = op.execute(tmem=tmem, d_tmem=0, smem=b.smem, desc_a=word, desc_b=b.descriptors[0, 0])
+    found = diagnose(op, **given, D=op.read_tmem("d", tmem), swizzle=128)
+    assert "B: from one K step to the next, the start address stays the same" in str(found)
+
+
+@pytest.mark.filterwarnings("ignore::mmasim.UndefinedBehaviorWarning")
+def test_fp4_given_a_byte_each_in_shared_memory():
+    op = tcgen05("cta_group::1.kind::f8f6f4:SS", "e4m3", btype="e2m1", m=64, n=8, dtype="f32")
+    operands = op.to_operands(**(given := matrices(op)), swizzle="none")
+    start = int(operands["desc_b"] & START) * 16
+    operands["smem"][start:] = (bits(given["B"]).T << 2).reshape(8, 2, 16).swapaxes(0, 1).ravel()
+    assert named(op, given, operands, swizzle="none").names == ("smem-padding",)
+
+
+def test_tcgen05_metadata_with_its_nibbles_reversed():
+    op = tcgen05("sp.cta_group::1.kind::f8f6f4:SS", "e4m3", m=128, n=8, dtype="f32")
+    operands = op.to_operands(**(given := matrices(op)))
+    backwards = compress(given["A"], "e4m3").metadata.reshape(128, 2, 8)[:, :, ::-1].reshape(128, 16)
+    operands["tmem"] = op.write_tmem("e", backwards, operands["tmem"], operands["e_tmem"])
+    assert named(op, given, operands, swizzle=128).names == ("metadata-order",)
+
+
+def test_scales_copied_to_tensor_memory_as_plain_rows():
+    op = mxfp8()
+    operands = op.to_operands(**(given := matrices(op)))
+    words, at = bits(mmasim.formats.round_to(given["sf_a"], "ue8m0")).astype(np.uint32), int(operands["sf_a_tmem"])
+    operands["tmem"][:, at : at + 4] = np.tile(words.reshape(32, 4), (4, 1))
+    assert "A: the scales were copied as plain rows" in str(named(op, given, operands, swizzle=128))
+
+
+def test_warp_level_scales_and_nibbles():
+    op = mmasim.instruction(NVFP4, arch="sm_120a")
+    operands = op.to_operands(**(given := matrices(op)))
+    assert named(op, given, operands | {"sf_b": operands["sf_b"].byteswap()}).names == ("misplaced-scales",)
+    assert named(op, given, operands | {"sf_a": np.full(32, 0x38383838)}).names == ("scales-ignored",)
+    swapped = operands["a"] >> 4 & 0x0F0F0F0F | operands["a"] << 4 & 0xF0F0F0F0
+    assert "nibbles-swapped" in named(op, given, operands | {"a": swapped}).names
+
+
+def test_e2m1_left_where_ldmatrix_puts_it():
+    op = mmasim.instruction(FP4, arch="sm_120a")
+    operands = op.to_operands(**(given := matrices(op)))
+    as_read = mmasim.instruction(FP4.replace("e2m1.f32", "e2m3.f32"), arch="sm_120a")
+    D = as_read.to_matrix(as_read.execute(**operands | {"b": operands["b"] >> 2}))
+    assert "B: each element is in bits 0-3 of its byte" in str(diagnose(op, **given, D=D))
+
+
+def test_the_arithmetic_of_another_chip():
+    given = matrices(op := hopper(MMA), steps=4)
+    found = diagnose(op, **given, D=mmasim.gemm(**given, instruction=mmasim.instruction(MMA, arch="A100")))
+    assert (found.names, found.rounding_sized) == (("other-chip",), True)
+    assert "sm_80" in str(found)
+
+
+def test_an_unknown_mistake_is_measured_and_not_named():
+    op = hopper(MMA)
+    D = op(**(given := matrices(op)))
+    bits(D)[8:10, 3] += 1
+    found = diagnose(op, **given, D=D)
+    assert (found.verdict, found.mismatches, found.rounding_sized) == ("unexplained", 2, True)
+    assert found.where == "rows 8-9 and column 3"
+    D[8, 3] += 1
+    assert not diagnose(op, **given, D=D).rounding_sized
+    D[8, 3] = np.nan
+    assert diagnose(op, **given, D=D).relative_error is None
+
+
+def test_one_wrong_bit_rules_a_mistake_out():
+    given = matrices(op := hopper(MMA))
+    D = op(given["A"], given["B"])
+    assert diagnose(op, **given, D=D).names == ("accumulator-lost",)
+    bits(D)[15, 6] ^= 1
+    assert diagnose(op, **given, D=D).verdict == "unexplained"
+
+
+def test_garbage_is_not_blamed_on_reads_outside_the_tile():
+    given = matrices(op := hopper(WGMMA), steps=2)
+    found = diagnose(op, **given, D=matrices(op, seed=1)["C"], swizzle="64B")
+    assert (found.verdict, found.rounding_sized) == ("unexplained", False)
+
+
+def test_a_mistake_must_fit_every_case_of_a_fixture():
+    fixture = mmasim.golden.generate(hopper(WGMMA + ":RS"), cases=4)
+    op, operands = fixture.instruction, fixture.inputs
+    assert diagnose(op, operands=operands, D=fixture.result).verdict == "correct"
+    D = op.execute(**operands | {"a": operands["a"][:, :, [0, 2, 1, 3]]})
+    assert "A: registers 1 and 2 are swapped" in str(diagnose(op, operands=operands, D=D))
+    D[2] = fixture.result[2]
+    assert diagnose(op, operands=operands, D=D).verdict == "unexplained"
+
+
+@pytest.mark.parametrize(
+    ("text", "changes", "message"),
+    [
+        (MMA, {"A": np.zeros((16, 20)), "B": np.zeros((20, 8))}, "whole K steps of 16"),
+        (MMA, {"A": np.zeros((20, 16))}, "not a whole number of this instruction's 16 x 8"),
+        (MMA, {"B": np.zeros((32, 8)), "A": np.zeros((16, 16))}, r"B has shape \[32, 8\]"),
+        (MMA, {"A": np.zeros((0, 16, 16))}, "empty"),
+        (MMA, {"D": np.zeros((8, 16))}, r"D has shape \[8, 16\]"),
+        (MMA, {"A": 0.1}, "not exactly representable"),
+        (MMA, {"B": None}, "pass the matrices A and B"),
+        (MMA, {"operands": {}}, "not both"),
+        (MMA, {"swizzle": "128B"}, "reads nothing through descriptors"),
+        (MMA, {"stored_as": "e4m3"}, "f16 or bf16"),
+        (MMA, {"A": np.zeros((1024, 128), "f2"), "B": np.zeros((128, 1024), "f2")}, "one block's tile"),
+        (WGMMA, {"tile_k": 24}, "a multiple of 16"),
+        (WGMMA, {"swizzle": "16B"}, "unknown swizzle"),
+        ("ldmatrix.m8n8.x1.b16", {}, "not a multiply"),
+    ],
+)
+def test_bad_input(text, changes, message):
+    with pytest.raises(mmasim.Error, match=message):
+        diagnose(hopper(text), **{"A": 1, "B": 1, "D": 16} | changes)
