@@ -11,9 +11,11 @@ Array = NDArray[Any]
 
 
 def as_array(value: object, name: str) -> Array:
-    """Return a NumPy array in native byte order, from an array, a PyTorch tensor or nested numbers."""
+    """Return a NumPy array in native byte order, from a NumPy or CuPy array, a PyTorch tensor or nested numbers."""
     if any(kind.__module__ == "torch" for kind in type(value).__mro__):
         return _from_torch(value, name)
+    if type(value).__module__.startswith("cupy"):
+        value = value.get()  # type: ignore[attr-defined]
     try:
         array = np.asarray(value)
         if isinstance(value, list | tuple) and array.dtype == np.float64 and _all_integers(value):

@@ -4,10 +4,11 @@ import dataclasses
 import json
 import types
 import typing
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from mmasim.errors import FileError
-from mmasim.files import PathLike, reading
+from mmasim.files import PathLike, reading, require_size
 
 T = TypeVar("T")
 
@@ -26,6 +27,12 @@ def loads(text: str, kind: type[T], name: str, version: int, path: PathLike) -> 
                 f"{path} has format version {data['version']}, and this mmasim reads up to {version}; upgrade it"
             )
         return typing.cast(T, _build(data, kind, "the header"))
+
+
+def read(path: PathLike, kind: type[T], name: str, version: int) -> T:
+    with reading(path, f"a valid {name}"):
+        require_size(Path(path).stat().st_size, path)
+        return loads(Path(path).read_text(encoding="utf-8-sig"), kind, name, version, path)
 
 
 def _build(value: Any, kind: Any, name: str) -> Any:

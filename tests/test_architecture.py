@@ -5,9 +5,9 @@ import sys
 from tests.support import ROOT
 
 LAYERS = (
-    "version", "errors", "arrays", "files", "records", "chips", "formats", "arithmetic", "layouts", "descriptors",
-    "instructions", "products", "ptx", "mistakes", "golden", "hardware", "debugger", "render", "testing", "cli",
-    "__main__",
+    "version", "threads", "errors", "arrays", "files", "records", "chips", "formats", "arithmetic", "layouts",
+    "descriptors", "instructions", "products", "ptx", "mistakes", "golden", "hardware", "debugger", "render",
+    "testing", "cli", "__main__",
 )  # fmt: skip
 PACKAGE = ROOT / "mmasim"
 

@@ -2,7 +2,22 @@
 
 from mmasim.golden import tcgen05  # noqa: F401  (registers its generators)
 from mmasim.golden.comparison import Comparison, Mismatch, compare
+from mmasim.golden.exports import export
 from mmasim.golden.fixture import Fixture, Origin, generate
+from mmasim.golden.power import prove
+from mmasim.golden.results import check_results
 from mmasim.golden.storage import load, save
 
-__all__ = ["Comparison", "Fixture", "Mismatch", "Origin", "compare", "generate", "load", "save"]
+__all__ = [
+    "Comparison",
+    "Fixture",
+    "Mismatch",
+    "Origin",
+    "check_results",
+    "compare",
+    "export",
+    "generate",
+    "load",
+    "prove",
+    "save",
+]

@@ -94,7 +94,11 @@ def compare(op: Instruction, expected: object, actual: object, *, listed: int = 
 
     Cases are numbered in the order of the flattened batch.
     """
-    result = op.result
+    return compare_words(op.result, expected, actual, listed)
+
+
+def compare_words(result: Operand, expected: object, actual: object, listed: int = _LISTED) -> Comparison:
+    """The same for any array that `result` describes."""
     both = [result.convert(each) for each in (expected, actual)]
     if both[0].shape != both[1].shape:
         raise OperandError(f"the results differ in shape: {list(both[0].shape)} and {list(both[1].shape)}")

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from mmasim.arrays import Array
@@ -40,6 +40,10 @@ class Fixture:
     evidence: Evidence
     seed: int | None = None  # None if the inputs were not generated
     distributions: tuple[str, ...] = ()  # case i is drawn from distributions[i % len(distributions)]
+    catches: Mapping[str, int] = field(
+        default_factory=dict
+    )  # each mistake that it catches, and the first case that does
+    misses: tuple[str, ...] = ()  # planted variants of mistakes that no case was seen to catch
 
     def __repr__(self) -> str:
         return f"<fixture of {self.instruction.name} on {self.instruction.arch}: {self.cases} cases from {self.origin}>"

@@ -1,6 +1,6 @@
 """The fixture file: an .npz of a JSON header and unsigned arrays. docs/fixtures.md specifies it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,14 @@ class Header:
     seed: int | None
     distributions: tuple[str, ...]
     formats: dict[str, str]  # of the numbers in each array, for readers without mmasim
+    catches: dict[str, int] = field(default_factory=dict)
+    misses: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, fixture: Fixture, formats: dict[str, str]) -> "Header":
+        op = fixture.instruction
+        described = op.name, op.arch, fixture.origin, fixture.evidence, fixture.seed, fixture.distributions
+        return cls(*described, formats, dict(fixture.catches), fixture.misses)
 
 
 def save(fixture: Fixture, path: PathLike) -> None:
@@ -33,7 +41,7 @@ def save(fixture: Fixture, path: PathLike) -> None:
     op = fixture.instruction
     described = {**{f"in/{name}": each for name, each in op.operands.items()}, "result": op.result}
     formats = {key: each.format.name for key, each in described.items() if each.format}
-    header = Header(op.name, op.arch, fixture.origin, fixture.evidence, fixture.seed, fixture.distributions, formats)
+    header = Header.of(fixture, formats)
     arrays = {f"in/{name}": array for name, array in fixture.inputs.items()} | {"result": fixture.result}
     files.require_size(sum(array.nbytes for array in arrays.values()) + (1 << 16), path)
     text = np.frombuffer(records.dumps(header, FORMAT, VERSION).encode(), np.uint8)
@@ -59,7 +67,8 @@ def load(path: PathLike) -> Fixture:
         raise FileError(f"{path} lacks the input {either(missing, 'and')}")
     if len(state.batch) != 1 or not len(state) or result.shape != state.batch + op.result_shape(state):
         raise FileError(f"{path} has inputs for cases {list(state.batch)} and a result of shape {list(result.shape)}")
-    return Fixture(op, dict(state.arrays), result, header.origin, header.evidence, header.seed, header.distributions)
+    described = header.origin, header.evidence, header.seed, header.distributions, header.catches, header.misses
+    return Fixture(op, dict(state.arrays), result, *described)
 
 
 def find(*paths: PathLike) -> list[Path]:

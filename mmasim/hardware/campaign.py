@@ -1,6 +1,5 @@
 """Many forms on one GPU, against the model."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -17,13 +16,9 @@ from mmasim.hardware.report import Outcome, Report, Run
 from mmasim.hardware.trial import Plan
 from mmasim.hardware.workers import Opener, run_trials
 from mmasim.instructions import select
+from mmasim.threads import cores
 
 DEFAULT_TIMEOUT = 120.0
-
-
-def cores() -> int:
-    """Those that this process may use, which under Slurm is not all."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass

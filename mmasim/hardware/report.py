@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from mmasim import files, records
@@ -100,8 +99,5 @@ class Report:
         """Read reports and merge them. A run that several of them hold counts once."""
         runs: list[Run] = []
         for path in paths:
-            with files.reading(path, f"a valid {FORMAT}"):
-                files.require_size(Path(path).stat().st_size, path)
-                text = Path(path).read_text(encoding="utf-8-sig")
-            runs += [run for run in records.loads(text, cls, FORMAT, VERSION, path).runs if run not in runs]
+            runs += [run for run in records.read(path, cls, FORMAT, VERSION).runs if run not in runs]
         return cls(tuple(runs))

@@ -5,15 +5,41 @@ from typing import Annotated, Any
 
 import typer
 
+from mmasim.cli.commands.export import ViewName
 from mmasim.cli.common import DeviceIndex, Json, Status, emit, progress
 from mmasim.cli.pictures import Html
 from mmasim.errors import Error, KernelError, NoGpuError
+
+
+def _own_results(path: Path, results: Path, view: str, html: Path | None, as_json: bool) -> Status:
+    from dataclasses import asdict
+
+    from mmasim.golden import compare, load
+    from mmasim.golden.results import as_result
+    from mmasim.render import mismatches, page
+
+    fixture = load(path)
+    op, actual = fixture.instruction, as_result(fixture, results, view)
+    comparison = compare(op, fixture.result, actual)
+    record = {"file": str(path), "instruction": op.name, "arch": op.arch, "origin": asdict(fixture.origin)}
+    record |= {"status": "equal" if comparison.equal else "differs", **asdict(comparison)}
+    sources = f"expected: {fixture.origin}\ngot:      {results}"
+    emit(as_json, {"against": str(results), "fixtures": [record]}, f"{op.name}: {comparison}\n{sources}")
+    if html:
+        drawn = [] if comparison.equal else mismatches.results(str(path), op, fixture.result, actual)
+        page.write(html, "Fixtures", mismatches.fixtures(sources, [record], drawn))
+    return Status.FINE if comparison.equal else Status.MISMATCH
 
 
 def command(
     paths: Annotated[list[Path] | None, typer.Argument(metavar="[FILE_OR_FOLDER]...", help="Fixtures.")] = None,
     gpu: Annotated[bool, typer.Option("--gpu", help="Compare the fixtures with the GPU, not with the model.")] = False,
     device: DeviceIndex = 0,
+    results: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Compare one fixture with your results: .npy, .bin or hex text."),
+    ] = None,
+    view: ViewName = "registers",
     html: Html = None,
     as_json: Json = False,
 ) -> Status:
@@ -23,6 +49,7 @@ def command(
 
     \b
     Example: mmasim check fixtures
+    Example: mmasim check bf16.npz --results simulation.hex --as matrices
     """
     import sys
     from dataclasses import asdict
@@ -33,6 +60,10 @@ def command(
     from mmasim.render import mismatches, page
     from mmasim.render.text import count
 
+    if results:
+        if gpu or len(paths or ()) != 1:
+            raise typer.BadParameter("it goes with exactly one fixture, and without --gpu", param_hint="--results")
+        return _own_results((paths or [])[0], results, view.lower(), html, as_json)
     found = storage.find(*paths or [storage.BUNDLED])
     real = open_device(device) if gpu else None
     records: list[dict[str, Any]] = []

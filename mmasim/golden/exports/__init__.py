@@ -1,0 +1,48 @@
+"""Fixtures in other languages. Each writer returns the text of its files, by suffix or name."""
+
+import re
+from contextlib import ExitStack
+from pathlib import Path
+
+from mmasim import files
+from mmasim.errors import FileError, OperandError, either
+from mmasim.files import PathLike
+from mmasim.golden.exports import c, cuda, plain, verilog
+from mmasim.golden.exports.common import Export
+from mmasim.golden.fixture import Fixture
+from mmasim.golden.views import view as make_view
+
+WRITERS = {"json": plain.text, "c": c.header, "cuda": cuda.program}
+LANGUAGES = (*WRITERS, "readmemh")
+SUFFIXES = {".json": "json", ".h": "c", ".cu": "cuda"}
+MOST_WORDS = 1 << 25
+
+
+def export(
+    fixture: Fixture, path: PathLike, *, to: str | None = None, view: str = "registers", name: str | None = None
+) -> list[Path]:
+    """Write a fixture as "json", a "c" header, a "cuda" test, or a folder of "readmemh" files; return the files.
+
+    `to` follows from the suffixes .json, .h and .cu. `view` is "registers" or "matrices". `name` is the prefix of
+    identifiers, by default the file's name.
+    """
+    path = Path(path)
+    if (language := to or SUFFIXES.get(path.suffix.lower())) not in LANGUAGES:
+        problem = f"unknown language {to!r}" if to else f"the name {path.name!r} does not say what to write"
+        raise OperandError(f"{problem}; pass --to {either(LANGUAGES)}")
+    if name is not None and not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        raise OperandError(f"the name {name!r} is not an identifier")
+    prefix = name or re.sub(r"\W", "_", path.stem, flags=re.ASCII)
+    source = Export(fixture, make_view(fixture, view), prefix if prefix[:1].isalpha() else f"fixture_{prefix}")
+    if (words := sum(array.size for array in source.view.arrays.values())) > MOST_WORDS:
+        raise FileError(f"the export would have {words:,} words, and the limit is {MOST_WORDS:,}; use fewer cases")
+    if language == "readmemh":
+        texts = {path / file: text for file, text in verilog.memories(source).items()}
+    else:
+        texts = {path: WRITERS[language](source)}
+    with ExitStack() as stack:  # no file is replaced until all are written
+        for target, text in texts.items():
+            stream = stack.enter_context(files.writing(target))
+            stream.write(text.encode("ascii"))
+            stream.flush()
+    return list(texts)

@@ -1,0 +1,92 @@
+"""A fixture's arrays as another implementation wants them: machine operands, or plain matrices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from mmasim.arithmetic import Terms
+from mmasim.arrays import Array
+from mmasim.errors import OperandError, either
+from mmasim.formats import Format
+from mmasim.formats.packing import Container
+from mmasim.golden.fixture import Fixture
+from mmasim.instructions import Multiply, Operand
+from mmasim.mistakes.scene import Scene, scenes_of_operands
+
+VIEWS = ("registers", "matrices")
+
+
+@dataclass(frozen=True)
+class View:
+    """Arrays with a leading axis of cases. The last one is the result."""
+
+    name: str
+    arrays: Mapping[str, Array]
+    operands: Mapping[str, Operand]
+    cases: Array  # the fixture's case that each one comes from
+
+    @property
+    def result(self) -> str:
+        return list(self.arrays)[-1]
+
+
+def _registers(fixture: Fixture) -> View:
+    op = fixture.instruction
+    arrays = {**fixture.inputs, "result": fixture.result}
+    return View("registers", arrays, {**op.operands, "result": op.result}, np.arange(fixture.cases))
+
+
+def _logical(terms: Terms, k: int) -> dict[str, Array]:
+    """A at its logical size, with a mask of the stored positions."""
+    if terms.rows is None:
+        return {"A": terms.a}
+    dense, keep = (np.zeros((*terms.a.shape[:2], k), dtype) for dtype in (terms.a.dtype, np.uint8))
+    np.put_along_axis(dense, terms.rows, terms.a, 2)
+    np.put_along_axis(keep, terms.rows, 1, 2)
+    return {"A": dense, "keep": keep}
+
+
+def _scene_matrices(scene: Scene, fixture: Fixture) -> tuple[Array, dict[str, Array]] | None:
+    """The cases of a scene that matrices describe in full, and those matrices."""
+    op, state = scene.op, scene.state
+    assert state is not None
+    terms = op.signed(scene.terms)
+    if terms.b.shape[1] != op.k:  # undefined tf32 metadata has made new elements of B
+        return None
+    found = _logical(terms, op.k) | {"B": terms.b, "C": terms.c}
+    found |= {name: array for name in ("sf_a", "sf_b") if (array := getattr(terms, name)) is not None}
+    found["D"] = scene.collect(fixture.result[state.cases])
+    # Disabled lanes and repeated metadata indices make a result that is not A x B + C.
+    whole = (scene.collect(op._run(state)) == scene.compute(scene.terms)).all(axis=(1, 2))
+    if "keep" in found:
+        whole &= (found["keep"].sum(axis=2) == op.product.stored_k).all(axis=1)
+    cases = np.repeat(state.cases, op.products_per_execution)
+    return cases[whole], {name: array[whole] for name, array in found.items()}
+
+
+def _matrix(name: str, fmt: Format | None, array: Array) -> Operand:
+    about = "1 where A is stored" if name == "keep" else f"{name}, one raw code per item"
+    bits = 8 * array.itemsize
+    return Operand(name, "matrix", about, bits, array.shape[1:], Container(fmt, bits) if fmt else None)
+
+
+def _matrices(fixture: Fixture) -> View:
+    op = fixture.instruction
+    if not isinstance(op, Multiply):
+        raise OperandError(f"{op.name} has no real matrices A, B and C; use its registers")
+    parts = [part for scene in scenes_of_operands(op, fixture.inputs) if (part := _scene_matrices(scene, fixture))]
+    if not any(len(cases) for cases, _ in parts):
+        raise OperandError("no case of this fixture is a plain A x B + C; use its registers")
+    cases = np.concatenate([cases for cases, _ in parts])
+    order, p = np.argsort(cases, kind="stable"), op.product
+    arrays = {name: np.concatenate([found[name] for _, found in parts])[order] for name in parts[0][1]}
+    formats = {"A": p.a, "B": p.b, "C": p.c, "D": p.d, "sf_a": p.scale, "sf_b": p.scale}
+    return View("matrices", arrays, {x: _matrix(x, formats.get(x), each) for x, each in arrays.items()}, cases[order])
+
+
+def view(fixture: Fixture, name: str) -> View:
+    """As matrices, negations and scale-d are already applied, and f16 m8n8k4 has four cases for each execution."""
+    if name not in VIEWS:
+        raise OperandError(f"unknown view {name!r}; choose {either(VIEWS)}")
+    return _registers(fixture) if name == "registers" else _matrices(fixture)
