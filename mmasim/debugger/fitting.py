@@ -11,15 +11,25 @@ from mmasim.debugger.written import SmemTile
 from mmasim.descriptors import TCGEN05, Table, smem
 from mmasim.descriptors.meanings import LBO, stride_fields
 from mmasim.descriptors.tiles import Extent
-from mmasim.errors import DescriptorError
+from mmasim.errors import DescriptorError, NotModelledError
+from mmasim.instructions.described import K96_ROW_BYTES
+from mmasim.instructions.tcgen05.memory import check_descriptor
 from mmasim.layouts import shared
-
-K96_BYTES = 48
 
 
 def reads(table: Table, word: int, read: Extent) -> Array:
     """[lines, chunks]: the addresses that an instruction reads through a word."""
     return np.asarray(smem.addresses(table, np.array([word], np.uint64), read.mn_major, read.lines, read.line_bytes)[0])
+
+
+def refusal(table: Table, word: int, read: Extent) -> str | None:
+    """Why tcgen05 does not take a word for this operand, or is not known to. Hopper takes any."""
+    try:
+        if table is TCGEN05:
+            check_descriptor(word, read, "")
+    except (DescriptorError, NotModelledError) as error:
+        return str(error).removeprefix(": ")
+    return None
 
 
 def own_base_offset(tile: SmemTile, swizzle: shared.Swizzle) -> int:
@@ -66,7 +76,7 @@ def fit(table: Table, tile: SmemTile, read: Extent, row: int, k: int) -> int | N
         values = _fields(tile, part, swizzle, base)
         candidates = [values]
         kept = (128 - values["start_address"] % 128) // shared.CHUNK
-        if table is TCGEN05 and not read.mn_major and read.line_bytes == K96_BYTES and kept < part.shape[1]:
+        if table is TCGEN05 and not read.mn_major and read.line_bytes == K96_ROW_BYTES and kept < part.shape[1]:
             candidates.append(values | {"lbo_mode": "absolute", LBO: int(swizzle.apply(part[0, kept], base))})
         for candidate in candidates:
             with suppress(DescriptorError):  # a stride is negative, or the fields do not go together

@@ -8,7 +8,7 @@ import numpy as np
 
 from mmasim.arrays import Array
 from mmasim.debugger.derivation import used_strides
-from mmasim.debugger.fitting import reads
+from mmasim.debugger.fitting import reads, refusal
 from mmasim.debugger.steps import Step, Steps
 from mmasim.descriptors import Problem
 from mmasim.descriptors.decoding import Words, as_words
@@ -125,7 +125,8 @@ def _causes(plan: Steps, step: Step, word: int) -> Iterator[str]:
         codes = [plan.table["swizzle"].raw(each) for each in (word, step.word)]
         yield f"swizzle code {codes[0]} means {used['swizzle']}; the tile has {swizzle.name}, which is code {codes[1]}"
     wrong = [name for name in used_strides(swizzle, plan.read) if used[name] != right[name]]
-    if wrong and all(used[SBO if name == LBO else LBO] == right[name] for name in wrong):
+    swapped = all(used[SBO if name == LBO else LBO] == right[name] for name in wrong)
+    if wrong and swapped:
         panel, group = stride_fields(swizzle, plan.read.mn_major)
         targets = steps_over(swizzle, plan.read.mn_major)
         roles = f"{SHORT[panel]} steps to {targets[panel]}, and {SHORT[group]} to {targets[group]}"
@@ -136,7 +137,8 @@ def _causes(plan: Steps, step: Step, word: int) -> Iterator[str]:
             right[name] // shared.CHUNK: "; it was shifted right by 4 twice",
             right[name] * shared.CHUNK: "; the field holds bytes >> 4",
         }
-        yield f"{SHORT[name]} is {used[name]} bytes and should be {right[name]}{slips.get(used[name], '')}"
+        slip = "" if swapped else slips.get(used[name], "")
+        yield f"{SHORT[name]} is {used[name]} bytes and should be {right[name]}{slip}"
     if "absolute" in (modes := (used.get("lbo_mode"), right.get("lbo_mode"))) and (modes[0], used[LBO]) != (
         modes[1],
         right[LBO],
@@ -156,6 +158,8 @@ def _causes(plan: Steps, step: Step, word: int) -> Iterator[str]:
 
 def _judge(plan: Steps, step: Step, word: int) -> Verdict:
     problems = tuple(plan.table.validate(word))
+    if not problems and (why := refusal(plan.table, word, plan.read)):
+        problems = (Problem("operand", why),)
     if plan.table["swizzle"].unpack(word) is None:
         return Verdict(step, word, None, None, problems, ())
     actual, wanted = reads(plan.table, word, plan.read), plan.tile.part(plan.read, step.row, step.k)

@@ -17,6 +17,7 @@ from mmasim.descriptors.meanings import DENSE_BYTES
 from mmasim.descriptors.tiles import Extent
 from mmasim.errors import DescriptorError, either
 from mmasim.instructions import wgmma
+from mmasim.instructions.described import K96_ROW_BYTES
 from mmasim.layouts import shared
 
 _TYPES = {
@@ -104,7 +105,7 @@ def _read_extent(table: Table, tile: SmemTile, operand: str, rows: int | None, k
             f"the rows of {operand.upper()} that one {table.name} reads are {sizes}, not {rows}{hint}"
         )
     widths = {"dense": DENSE_BYTES} | ({"sparse": 2 * DENSE_BYTES} if operand == "b" else {})
-    widths |= {"on sm_103a": fitting.K96_BYTES} if table is TCGEN05 and bits == 4 else {}
+    widths |= {"on sm_103a": K96_ROW_BYTES} if table is TCGEN05 and bits == 4 else {}
     if k * bits not in (8 * width for width in widths.values()):
         choices = either(f"{8 * width // bits} ({when})" for when, width in widths.items())
         hint = "; give a sparse A at its stored size" if operand == "a" else ""
@@ -116,19 +117,13 @@ def _read_extent(table: Table, tile: SmemTile, operand: str, rows: int | None, k
     return replace(whole, rows=rows, k=k)
 
 
-def _forbidden(table: Table, read: Extent, word: int) -> str | None:
-    """Why the instruction does not take a type with this major-ness and swizzle."""
+def _forbidden(table: Table, read: Extent) -> str | None:
+    """Why the instruction does not take a type with this major-ness."""
     fmt = read.container.format
-    if table is WGMMA:
-        return (
-            f"wgmma reads {fmt} only K-major; transpose it as you copy it" if read.mn_major and fmt.bits != 16 else None
-        )
-    if read.mn_major and fmt.bits < 8:
-        verdict = "reads only K-major" if read.container.bits == 4 else "is not known to read MN-major"
-        return f"tcgen05 {verdict} {fmt}; transpose it as you copy it"
-    if (table["swizzle"].unpack(word) == shared.WIDE_ATOMS.name) != (read.mn_major and fmt.bits == 32):
-        return f"MN-major tf32 needs swizzle {shared.WIDE_ATOMS.name}, and nothing else is known to work with it"
-    return next((str(problem) for problem in table.validate(word) if problem.unsettled), None)
+    if read.mn_major and (fmt.bits != 16 if table is WGMMA else fmt.bits < 8):
+        verdict = "is not known to read MN-major" if read.padded else "reads only K-major"
+        return f"{table.name} {verdict} {fmt}; transpose it as you copy it"
+    return None
 
 
 def descriptor_steps(
@@ -147,7 +142,7 @@ def descriptor_steps(
     read = _read_extent(table, tile, operand, slice_rows, step_k)
     plan = Steps(tile, table, operand, read)
     found: list[Step] = []
-    if why := tile.flaw:
+    if why := tile.flaw or _forbidden(table, read):
         return replace(plan, obstacle=f"no descriptor can read this tile: {why}")
     if read.line_bytes % shared.CHUNK:
         raise DescriptorError(f"an MN-major slice takes a multiple of 16 bytes, and {read.rows} {fmt} do not")
@@ -158,6 +153,6 @@ def descriptor_steps(
             why = fitting.why_unfit(table, tile, read, row, k)
             return replace(plan, obstacle=f"no descriptor can read {what}: {why}")
         found.append(Step(index, step, row, k, word))
-    if why := _forbidden(table, read, found[0].word):
-        return replace(plan, obstacle=f"no descriptor can read this tile: {why}")
+        if why := fitting.refusal(table, word, read):
+            return replace(plan, obstacle=f"no descriptor is known to read this tile: at {found[-1]}, {why}")
     return replace(plan, steps=tuple(found))

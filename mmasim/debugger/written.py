@@ -86,7 +86,9 @@ def _from_parameters(container: Container, given: dict[str, Any], address: int) 
             "without a swizzle, give the order: mn or k, the way that the core matrices of 8 x 16 bytes follow one "
             "another, or plain for ordinary rows"
         )
-    tile = Tile(extent, swizzle, address, order, relative=bool(given.get("relative")))
+    tile = Tile(
+        extent, swizzle, address, order, relative=bool(given.get("relative")) and swizzle is not shared.NO_SWIZZLE
+    )
     along = tile.order or ("k" if extent.mn_major else "mn")
     how = f"swizzle {swizzle.name}" + (" by offset in the tile" if tile.relative else "")
     how += ", plain rows" if along == "plain" else f", atoms along {along.upper()} first"
@@ -132,7 +134,8 @@ def _from_cute(container: Container, text: str, address: int | None, stage: int)
         how = "Sw<{},{},{}> of ".format(*layout.swizzle) + (
             "byte addresses" if layout.on_addresses else "element offsets"
         )
-    return SmemTile(extent, address, starts, not layout.on_addresses, f"a CuTe layout, {how}", flaw, layout.read)
+    relative = bool(layout.swizzle[0]) and not layout.on_addresses
+    return SmemTile(extent, address, starts, relative, f"a CuTe layout, {how}", flaw, layout.read)
 
 
 def smem_tile(

@@ -101,14 +101,16 @@ def test_the_line_of_c_gives_the_words_wherever_the_tile_is(tmp_path):
         ("f16", {"cute": "((8,2,4),(8,2)):((8,64,512),(1,256))"}, {}, "not at even, rising addresses"),
         ("f16", SW128 | {"rows": 192, "major": "MN"}, {"operand": "b", "slice_rows": 96}, "slice 1, step 0.*byte 64"),
         ("f16", SW128 | {"swizzle": "128B_ATOM_32B", "major": "MN"}, {}, "only tcgen05 has"),
+        ("f16", {"cute": "((8,2,4),(8,2)):((8,64,512),(1,256))", "address": 16}, {}, "not at even, rising addresses"),
         ("e4m3", SW128 | {"major": "MN"}, {}, "only K-major"),
         ("tf32", SW128 | {"major": "MN"}, {"as_": "tcgen05"}, "needs swizzle 128B_ATOM_32B"),
+        ("e2m1", {"rows": 128, "k": 192, "swizzle": "32B", "kind": "mxf4"}, {"as_": "tcgen05", "step_k": 96}, "K=96"),
         ("e3m2", SW128 | {"major": "MN"}, {"as_": "tcgen05"}, "not known to read MN-major"),
     ],
 )
 def test_a_layout_that_no_descriptor_reads_is_explained(fmt, written, read, reason):
     steps = descriptor_steps(smem_tile(fmt, **written), **{"as_": "wgmma"} | read)
-    with pytest.raises(mmasim.DescriptorError, match=f"no descriptor can read .*{reason}"):
+    with pytest.raises(mmasim.DescriptorError, match=f"no descriptor (can|is known to) read .*{reason}"):
         steps.words.tolist()
     assert not check_descriptors(steps, 0x4000004000010000)
 
@@ -176,6 +178,7 @@ def test_check_names_the_element_what_was_read_and_the_slip(written, words, elem
     (wrong,) = checked.wrong
     assert (wrong.misread.element, wrong.misread.found) == (element, found)
     assert cause in str(checked)
+    assert ("counted in elements" in str(checked)) == (cause in ("counted in elements", "must be in bytes"))
 
 
 def test_words_are_judged_by_what_they_read():
@@ -188,7 +191,10 @@ def test_words_are_judged_by_what_they_read():
         check_descriptors(steps, [steps.words] * 2)
 
 
-@pytest.mark.parametrize(("word", "problem"), [(0x4000004000010000, "bit 46"), (0x6000404000010000, "code 3")])
+@pytest.mark.parametrize(
+    ("word", "problem"),
+    [(0x4000004000010000, "bit 46"), (0x6000404000010000, "code 3"), (0x4010404000010000, "only for K=96")],
+)
 def test_an_invalid_word_fails_the_check(word, problem):
     checked = check_descriptors(descriptor_steps(smem_tile("f16", **K_MAJOR), "tcgen05"), word)
     assert not checked

@@ -144,7 +144,7 @@ def test_a_mask_lists_its_zeroed_columns(command):
 def test_decode_loads_no_heavy_layer():
     program = (
         "import sys, mmasim.cli\nmmasim.cli.main(['desc', 'decode', '0x08200490', '--as', 'idesc'])\n"
-        "heavy = ('mmasim.arithmetic', 'mmasim.instructions', 'mmasim.debugger', 'mmasim.render.svg', 'rich')\n"
+        "heavy = ('mmasim.arithmetic', 'mmasim.instructions', 'mmasim.render.svg', 'ml_dtypes', 'rich')\n"
         "print([name for name in heavy if name in sys.modules])"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)

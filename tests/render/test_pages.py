@@ -19,6 +19,7 @@ from mmasim.hardware import Report
 from mmasim.hardware.report import Run
 from mmasim.hardware.trial import Plan, trial
 from tests.hardware.stand_ins import Simulated
+from tests.hardware.test_campaign import SimulatedDevice
 
 MMA = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 TILE = ("--as", "wgmma", "--type", "f16", "--rows", 64, "--k", 64, "--swizzle", "128B")
@@ -86,6 +87,8 @@ def test_a_scale_in_tensor_memory_shows_its_four_copies(draw):
     assert tip_of(tab, labelled(tab, "1:2.0")).splitlines() == [
         f"SF_A[65, 0]  lane {lane}, column 2, bits 0-7" for lane in (1, 33, 65, 97)
     ]
+    cells = mmasim.instruction(text, arch="B200", idesc=0x08820000).tmem_layout("sf_a")
+    assert "matrix[65, 0]  lane 1, column 2" in cells._repr_svg_()
 
 
 def test_the_bitfield_shows_each_bit_and_explains_its_field(draw):
@@ -144,6 +147,12 @@ def test_a_report_draws_its_saved_case_and_its_text_stays_text(draw, tmp_path):
     assert MARKUP in tip_of(tab, tab.locator("g[data-link]").first) and not tab.locator("img").count()
 
 
+def test_verify_draws_its_report(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("mmasim.hardware.device.Device", SimulatedDevice(one_bit_short="mma"))
+    assert command("verify", MMA, "--cases", 8, "--workers", 1, "--html", "page.html").status == 1
+    assert "ulp apart" in (tmp_path / "page.html").read_text()
+
+
 def test_the_svg_is_a_document_with_a_tip_for_each_element(command):
     assert command("layout", MMA, "--arch", "A100", "--svg", "all.svg").status == 0
     tips = [each.text for each in ElementTree.parse("all.svg").iter("{http://www.w3.org/2000/svg}title")]
@@ -154,6 +163,7 @@ def test_the_svg_is_a_document_with_a_tip_for_each_element(command):
 def test_results_draw_themselves_in_notebooks():
     op, tile = mmasim.instruction(MMA, arch="A100"), smem_tile("f16", rows=64, k=16, swizzle="32B")
     steps = descriptor_steps(tile, "wgmma")
+    assert "matrix[9, 3]  lane 5, register 1" in op.fragment("a")._repr_svg_()
     for result, text in (
         (tile, "row 63, k 8-15"),
         (steps, "uint64_t desc = 0xc000001000010000ull"),

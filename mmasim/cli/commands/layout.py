@@ -15,19 +15,22 @@ if TYPE_CHECKING:
     from mmasim.render.fragments import Layout
 
 
-def _layouts(op: "Instruction", operand: str | None, selector: int) -> dict[str, "Layout"]:
+def _layouts(op: "Instruction", operand: str | None, selector: int, ids: dict[str, int]) -> dict[str, "Layout"]:
     from mmasim.instructions.tcgen05 import Copy, Tcgen05Mma, UnboundMma
 
     if isinstance(op, Tcgen05Mma):
-        if selector:
-            raise OperandError("the sparsity selector of a tcgen05.mma is in its instruction descriptor")
+        if selector or any(ids.values()):
+            raise OperandError("the selector and scale ids of a tcgen05.mma are in its instruction descriptor")
         return {name.upper(): op.tmem_layout(name) for name in ([operand] if operand else op.tmem_names)}
     if isinstance(op, Copy) and not operand:
         return {"SOURCE": op.cells}
-    names = [operand] if operand else ["d"] if isinstance(op, UnboundMma) else op.fragment_names
+    names = [operand.lower()] if operand else ["d"] if isinstance(op, UnboundMma) else op.fragment_names
     if not names:
         raise OperandError(f"{op.name} holds no matrix in registers, so it has no layout")
-    return {name.upper(): op.fragment(name, selector=selector) for name in names}
+    scales = [name for name in names if name.startswith("sf_") and name in op.fragment_names]
+    if any(ids.values()) and not scales:
+        raise OperandError("--byte-id and --thread-id are for the scales sf_a and sf_b of a block-scaled mma")
+    return {x.upper(): op.fragment(x, selector=selector, **(ids if x in scales else {})) for x in names}
 
 
 def _moves(
@@ -59,6 +62,8 @@ def command(
         str | None, typer.Option(metavar="INSTRUCTION", help="List the moves that make D the A of this one.")
     ] = None,
     selector: Selector = 0,
+    byte_id: Annotated[int, typer.Option(metavar="N", help="The byte-id of a block-scaled mma's scales.")] = 0,
+    thread_id: Annotated[int, typer.Option(metavar="N", help="Their thread-id.")] = 0,
     a_from: AFrom = None,
     idesc: Idesc = None,
     html: Html = None,
@@ -82,7 +87,7 @@ def command(
         if svg or (operand or "d").lower() != "d":
             raise OperandError("--into goes from D to A, and draws only with --html")
         return _moves(op, instruction(into, arch=arch), wanted, html, as_json)
-    held = _layouts(op, operand, selector)
+    held = _layouts(op, operand, selector, {"byte_id": byte_id, "thread_id": thread_id})
     if element and len(held) > 1:
         raise OperandError(f"--element needs an operand after the instruction: one of {either(held).lower()}")
     for layout in held.values() if element else ():
