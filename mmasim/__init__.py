@@ -17,7 +17,7 @@ from mmasim.errors import (
 from mmasim.version import __version__
 
 if TYPE_CHECKING:
-    from mmasim import descriptors, formats, golden, hardware, layouts, products
+    from mmasim import debugger, descriptors, formats, golden, hardware, layouts, mistakes, products
     from mmasim.instructions import Evidence, Instruction, Multiply, Operand, catalog, instruction
     from mmasim.products import gemm
 
@@ -37,6 +37,7 @@ __all__ = [
     "UndefinedBehaviorWarning",
     "__version__",
     "catalog",
+    "debugger",
     "descriptors",
     "formats",
     "gemm",
@@ -44,11 +45,12 @@ __all__ = [
     "hardware",
     "instruction",
     "layouts",
+    "mistakes",
     "products",
 ]
 
 # The rest loads on first use, so that a command pays only for what it needs.
-_MODULES = ("descriptors", "formats", "golden", "hardware", "layouts", "products")
+_MODULES = ("debugger", "descriptors", "formats", "golden", "hardware", "layouts", "mistakes", "products")
 _HOMES = dict.fromkeys(("Evidence", "Instruction", "Multiply", "Operand", "catalog", "instruction"), "instructions")
 _HOMES["gemm"] = "products"
 

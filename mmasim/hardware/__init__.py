@@ -3,5 +3,6 @@
 from mmasim.hardware.campaign import verify
 from mmasim.hardware.device import execute
 from mmasim.hardware.report import Outcome, Report, Run
+from mmasim.hardware.tiled import wmma_gemm
 
-__all__ = ["Outcome", "Report", "Run", "execute", "verify"]
+__all__ = ["Outcome", "Report", "Run", "execute", "verify", "wmma_gemm"]

@@ -1,6 +1,8 @@
 """Instructions chained into whole matrix products."""
 
 from mmasim.products.schedules import Schedule
+from mmasim.products.search import Search, find_schedule
 from mmasim.products.whole import gemm
+from mmasim.products.wmma import Tile, WmmaGemm
 
-__all__ = ["Schedule", "gemm"]
+__all__ = ["Schedule", "Search", "Tile", "WmmaGemm", "find_schedule", "gemm"]

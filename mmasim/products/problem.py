@@ -12,6 +12,7 @@ from mmasim.errors import InstructionError, OperandError
 from mmasim.formats import Format, to_bits
 from mmasim.formats.table import TF32, UE4M3
 from mmasim.instructions import Multiply
+from mmasim.instructions.tcgen05 import UnboundMma
 from mmasim.layouts import sparsity
 from mmasim.products.schedules import PADDING
 
@@ -152,6 +153,8 @@ def read_problem(
     op: object, A: object, B: object, *, keep: object, sf_a: object, sf_b: object, rows: object, columns: object
 ) -> tuple[Problem, Window]:
     """Check a caller's operands. Only the wanted rows of A and columns of B are read."""
+    if isinstance(op, UnboundMma):
+        op.refuse()
     if not isinstance(op, Multiply):
         raise InstructionError(
             f"instruction must be a real multiply from mmasim.instruction(text, arch=...), not {op!r}"

@@ -96,22 +96,23 @@ class Schedule:
         """The format of the finished sum. Sums of sums are kept in f32."""
         return F32 if p.d is F16 and (self.promote_every or self.split_k > 1 or p.c is F32) else p.d
 
-    def slices(self, k: int, instruction_k: int) -> list[Array]:
-        """For each slice, the positions along K in the order that it takes them, filled up to whole tiles."""
+    def slices(self, k: int, instruction_k: int) -> Array:
+        """A row for each slice: the positions along K in the order that it takes them, filled up with PADDING."""
         block = self.block_k or instruction_k
         tiles = -(-k // block)
         if self.split_k > max(tiles, 1):
             raise OperandError(f"split_k={self.split_k} is more than the {tiles} tiles of {block} in a K of {k}")
-        positions = np.arange(k)
+        depth = -(-tiles // self.split_k)
+        positions = np.full(self.split_k * depth * block, PADDING)
+        positions[:k] = np.arange(k)
+        if self.residue == "first" and k % block:
+            begin = 0 if self.interleaved else (tiles - 1) // depth * depth * block  # of the slice that is ragged
+            rest = np.arange(begin + k % block, k)
+            positions[begin + k % block :] = PADDING
+            positions[begin + block :][: len(rest)] = rest
         if self.interleaved:
-            by_tile = self._filled(positions, block).reshape(-1, block)
-            return [by_tile[each :: self.split_k].ravel() for each in range(self.split_k)]
-        length = -(-tiles // self.split_k) * block
-        return [self._filled(positions[each * length :][:length], block) for each in range(self.split_k)]
-
-    def _filled(self, positions: Array, block: int) -> Array:
-        at = len(positions) if self.residue == "last" else len(positions) % block
-        return np.concatenate([positions[:at], np.full(-len(positions) % block, PADDING), positions[at:]])
+            return positions.reshape(depth, self.split_k, block).swapaxes(0, 1).reshape(self.split_k, depth * block)
+        return positions.reshape(self.split_k, depth * block)
 
     def sequence(self) -> tuple[int, ...]:
         """The slices, in the order that they are added."""

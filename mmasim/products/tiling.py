@@ -1,7 +1,6 @@
 """A result cut into tiles, and the threads that compute them."""
 
 import math
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -16,8 +15,9 @@ from mmasim.products.epilogue import Epilogue
 from mmasim.products.problem import Problem, some_cases
 from mmasim.products.schedules import require_count
 from mmasim.products.walk import Walk
+from mmasim.threads import cores
 
-Tile = tuple[slice, slice, slice]  # cases, rows and columns
+_Part = tuple[slice, slice, slice]  # cases, rows and columns
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]  # passes on so many items, showing how far they have come
 
 _COMPILED_SIDE, _NUMPY_SIDE = 512, 64
@@ -29,7 +29,7 @@ _MOST_THREADS = 1024
 
 def thread_count(threads: int | None) -> int:
     if threads is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return cores()
     require_count(threads, "threads", _MOST_THREADS)
     return threads
 
@@ -39,7 +39,7 @@ def _even_cuts(size: int, most: int, multiple: int = 1) -> list[slice]:
     return [slice(start, start + step) for start in range(0, size, step)]
 
 
-def _tiles(problem: Problem, side: int, threads: int) -> list[Tile]:
+def _tiles(problem: Problem, side: int, threads: int) -> list[_Part]:
     """The largest tiles that leave several to each thread, so that all finish together."""
     *_, m, n = problem.shape
     cases = math.prod(problem.batch)
@@ -65,7 +65,7 @@ def compute(
     *_, m, n = problem.shape
     d = np.empty((math.prod(problem.batch), m, n), epilogue.out.bits_dtype)
 
-    def fill(tile: Tile) -> None:
+    def fill(tile: _Part) -> None:
         def cut(array: Array | None) -> Array | None:
             if array is None:
                 return None

@@ -1,21 +1,22 @@
 """One tile of the result: the walk along K that a schedule describes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from threading import Event
 from typing import Self
 
 import numpy as np
 
 from mmasim import arithmetic, formats
-from mmasim.arithmetic import Rule, Terms, expansions
+from mmasim.arithmetic import Rule, Terms
 from mmasim.arithmetic.engines import choose
 from mmasim.arithmetic.rules import FmaChain, ScalarF32, ThroughF32
 from mmasim.arrays import Array
 from mmasim.errors import OperandError
 from mmasim.formats import Format
-from mmasim.formats.table import F32, F64, S32, TF32
+from mmasim.formats.table import F32, TF32
 from mmasim.products.epilogue import convert
 from mmasim.products.problem import Problem
 from mmasim.products.schedules import PADDING, Schedule
@@ -32,11 +33,24 @@ def round_to_tf32(codes: Array, mode: str) -> Array:
     return np.where(np.isnan(codes.view(np.float32)), np.uint32(F32.nan_code), codes + increment)
 
 
-@np.errstate(all="ignore")
-def _add(x: Array, y: Array, fmt: Format) -> Array:
-    if fmt in (S32, F64):
-        return np.asarray(x.view(fmt.dtype) + y.view(fmt.dtype)).view(fmt.bits_dtype)
-    return expansions.add(x, y, fmt)
+def _codes(sums: Array, fmt: Format) -> Array:
+    """The GPU's f32 addition has one NaN."""
+    codes = sums.view(fmt.bits_dtype)
+    return np.where(np.isnan(sums), np.uint32(F32.nan_code), codes) if fmt is F32 else codes
+
+
+def _tree(values: Iterator[Array], count: int) -> Array:
+    """Neighbours are added, then neighbouring pairs, and so on."""
+    if count == 1:
+        return next(values)
+    left = 1 << (count - 1).bit_length() - 1
+    return np.asarray(_tree(values, left) + _tree(values, count - left))
+
+
+def _together(tile: Problem, depth: int) -> int:
+    """How many independent chains of this depth one call should take."""
+    cases, m, n = tile.shape
+    return max(_CALL_ELEMENTS // (cases * (m * n + (m + n) * depth)), 1)
 
 
 @dataclass(frozen=True)
@@ -48,7 +62,7 @@ class Walk:
     engine: str
     chained: Format  # what one instruction hands to the next
     total: Format
-    slices: list[Array]
+    slices: Array
     stop: Event = field(default_factory=Event)
 
     @classmethod
@@ -68,59 +82,60 @@ class Walk:
 
     def sums(self, tile: Problem, seed: Array | None) -> Array:
         """The finished sums, in the format `total`. `seed` is in that format too, and starts slice 0."""
-        partials = (self._slice(tile, self.slices[each], None if each else seed) for each in self.schedule.sequence())
-        if self.schedule.order == "pairwise":
-            return self._tree(partials, len(self.slices))
-        total = next(partials)
-        for partial in partials:
-            total = _add(total, partial, self.total)
-        return total
+        return self.reduce(self.partials(tile, seed, self.schedule.sequence()))
 
-    def _tree(self, partials: Iterator[Array], count: int) -> Array:
-        """Neighbours are added, then neighbouring pairs, and so on."""
-        if count == 1:
-            return next(partials)
-        left = 1 << (count - 1).bit_length() - 1
-        return _add(self._tree(partials, left), self._tree(partials, count - left), self.total)
+    def partials(self, tile: Problem, seed: Array | None, which: Sequence[int]) -> Iterator[Array]:
+        """The sums of these slices. They do not depend on each other, so a small tile takes many as one batch."""
+        together = _together(tile, min(self.slices.shape[1], _CALL_DEPTH))
+        for first in range(0, len(which), together):
+            group = np.array(which[first : first + together])
+            start = np.zeros((len(group), *tile.shape), self.total.bits_dtype)
+            if seed is not None:
+                start[group == 0] = seed
+            if self.schedule.promote_every:
+                yield from self._promoted(tile, self.slices[group], start, self.schedule.promote_every)
+            else:
+                chain = self._chain(tile, self.slices[group], convert(start, self.total, self.chained))
+                yield from convert(chain, self.chained, self.total)
 
-    def _slice(self, tile: Problem, positions: Array, seed: Array | None) -> Array:
-        start = np.zeros(tile.shape, self.total.bits_dtype) if seed is None else np.broadcast_to(seed, tile.shape)
-        if self.schedule.promote_every:
-            sums = self._promoted(tile, positions, start, self.schedule.promote_every)
-        else:
-            chain = self._chain(tile, positions[None], convert(start, self.total, self.chained))
-            sums = convert(chain, self.chained, self.total)
+    def reduce(self, partials: Iterable[Array]) -> Array:
+        """Add the slices' sums, which come in the schedule's sequence."""
         if self.schedule.partial_type and len(self.slices) > 1:
             narrow = formats.get(self.schedule.partial_type)
-            return convert(convert(sums, self.total, narrow), narrow, self.total)
-        return sums
+            partials = (convert(convert(each, self.total, narrow), narrow, self.total) for each in partials)
+        if len(self.slices) == 1:
+            return next(iter(partials))
+        values = (each.view(self.total.dtype) for each in partials)
+        with np.errstate(all="ignore"):
+            total = _tree(values, len(self.slices)) if self.schedule.order == "pairwise" else reduce(np.add, values)
+        return _codes(total, self.total)
 
-    def _promoted(self, tile: Problem, positions: Array, total: Array, every: int) -> Array:
-        """Runs between promotions do not depend on each other, so a small tile takes many as one batch."""
-        every = min(every, len(positions)) or every
-        runs = np.pad(positions, (0, -len(positions) % every), constant_values=PADDING).reshape(-1, every)
-        cases, m, n = tile.shape
-        together = max(_CALL_ELEMENTS // (cases * (m * n + (m + n) * every)), 1)
+    def _promoted(self, tile: Problem, positions: Array, start: Array, every: int) -> Array:
+        slices, length = positions.shape
+        every = min(every, length) or every
+        filled = np.concatenate([positions, np.full((slices, -length % every), PADDING)], axis=1)
+        runs = filled.reshape(slices, -(-length // every), every).swapaxes(0, 1)
+        total, together = start.view(np.float32), max(_together(tile, every) // slices, 1)
         for first in range(0, len(runs), together):
             group = runs[first : first + together]
-            partials = self._chain(tile, group, np.zeros((len(group) * cases, m, n), self.chained.bits_dtype))
+            zeros = np.broadcast_to(self.chained.bits_dtype.type(0), (len(group) * slices, *tile.shape))
+            partials = self._chain(tile, group.reshape(-1, every), zeros).view(self.chained.dtype)
             with np.errstate(all="ignore"):
-                values = total.view(np.float32)
-                for partial in partials.view(self.chained.dtype).reshape(-1, *tile.shape):
-                    values = values + partial
-            total = values.view(np.uint32)
-        return np.where(np.isnan(total.view(np.float32)), np.uint32(F32.nan_code), total)
+                for partial in partials.reshape(len(group), *total.shape):
+                    total += partial
+        return _codes(total, F32)
 
-    def _chain(self, tile: Problem, positions: Array, c: Array) -> Array:
-        step = tile.op.k
+    def _chain(self, tile: Problem, positions: Array, start: Array) -> Array:
+        """Chain instructions over each row of `positions`, from the sums `start`, [rows, *tile.shape]."""
+        c, step = start.reshape(-1, *tile.shape[1:]), tile.op.k
         depth = max(_CALL_DEPTH, _CALL_ELEMENTS // c.size if self.compiled else 0) // step * step
         depth = step if self.engine == "reference" and isinstance(self.rule, FmaChain) else depth
-        for start in range(0, positions.shape[1], depth):
+        for k in range(0, positions.shape[1], depth):
             if self.stop.is_set():
                 raise CancelledError
-            terms = self._rounded(tile.terms(positions[:, start : start + depth], c))
+            terms = self._rounded(tile.terms(positions[:, k : k + depth], c))
             c = arithmetic.multiply(self.rule, terms, self.engine)
-        return c
+        return c.reshape(start.shape)
 
     def _rounded(self, terms: Terms) -> Terms:
         mode = self.schedule.round_inputs

@@ -7,6 +7,7 @@ import numpy as np
 
 from mmasim.arithmetic.kernels.jit import inline, kernel, padded_columns, readable
 from mmasim.arithmetic.kernels.simd import (
+    ROUNDING,
     Vec,
     any_lane,
     fused_multiply_add,
@@ -25,7 +26,7 @@ from mmasim.arrays import Array
 from mmasim.formats.table import F64
 
 _LANES = 8
-_FLT_ROUNDS = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}
+_NEAREST = ROUNDING["rn"]
 _INVALID = F64_INVALID - (1 << 64)
 _MAGNITUDE, _INFINITY = F64.nan_code, F64.infinity_code
 
@@ -57,7 +58,7 @@ def _compile() -> Callable[..., None]:
                             result = view(_pass_nan(y, _pass_nan(c, _pass_nan(x, bits))), np.float64)
                         c = result
                     store(sums, i * n + j, c)
-        set_rounding(1)
+        set_rounding(_NEAREST)
 
     return kernel(chain)
 
@@ -65,5 +66,5 @@ def _compile() -> Callable[..., None]:
 def fma_chain(rule: FmaChain, terms: Terms) -> Array:
     a = readable(terms.a.view(np.float64), np.float64)
     b, d = (padded_columns(codes, _LANES, np.uint64).view(np.float64) for codes in (terms.b, terms.c))
-    _compile()(a, b, d, _FLT_ROUNDS[rule.rounding])
+    _compile()(a, b, d, ROUNDING[rule.rounding])
     return d[:, :, : terms.c.shape[2]].view(np.uint64)

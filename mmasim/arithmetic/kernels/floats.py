@@ -6,9 +6,11 @@ import numpy as np
 
 from mmasim.arithmetic.kernels.jit import inline
 from mmasim.arithmetic.kernels.simd import (
+    Pointer,
     Vec,
     absolute,
     convert,
+    load_unsigned,
     maximum,
     minimum,
     nearest_even,
@@ -28,6 +30,7 @@ _F32_NAN, _F16_NAN, _F16_INFINITY = F32.nan_code, F16.nan_code, F16.infinity_cod
 class Fields(NamedTuple):
     """A float format as plain integers. The last three are magnitudes, without ignored bits."""
 
+    size: int  # bytes that a code takes in an array
     sign_shift: int
     ignored_bits: int
     fraction_bits: int
@@ -40,7 +43,8 @@ class Fields(NamedTuple):
     def of(cls, fmt: Format) -> "Fields":
         infinity = fmt.infinity_code if fmt.specials == "ieee" else -1
         magnitudes = (code >> fmt.ignored_bits for code in (fmt.nan_code, fmt.max_code, infinity))
-        return cls(32 - fmt.bits + (not fmt.signed), fmt.ignored_bits, fmt.fraction_bits, fmt.bias, *magnitudes)
+        sign_shift = 32 - fmt.bits + (not fmt.signed)
+        return cls(fmt.bits_dtype.itemsize, sign_shift, fmt.ignored_bits, fmt.fraction_bits, fmt.bias, *magnitudes)
 
 
 @inline
@@ -57,6 +61,16 @@ def power_of_two_64(exponent: Vec) -> Vec:
 def with_sign(magnitude: Vec, sign_source: Vec) -> Vec:
     """Give a non-negative float32 the top bit of an int32."""
     return view(view(magnitude, np.int32) | sign_source & -(1 << 31), np.float32)
+
+
+@inline
+def load_codes(codes: Pointer, index: int, lanes: Vec, f: Fields) -> Vec:
+    """Codes from the bytes of an array, so that one compiled kernel reads every format."""
+    if f.size == 1:
+        return load_unsigned(codes, index, lanes, np.uint8)
+    if f.size == 2:
+        return load_unsigned(codes, index, lanes, np.uint16)
+    return load_unsigned(codes, index, lanes, np.uint32)
 
 
 @inline
@@ -86,8 +100,8 @@ def round_sum(total: Vec, min_exponent: int, max_exponent: int, fraction_bits: i
     last_place = maximum(exponent, min_exponent) - fraction_bits
     units = total * power_of_two_64(0 - last_place)
     rounded = (nearest_even(units) if nearest else truncate(units)) * power_of_two_64(last_place)
-    result = convert(rounded, np.float32)  # exact, or infinite
-    overflow = view(absolute(result), np.int32) >= max_exponent + 128 << 23
+    result = convert(rounded, np.float32)  # exact, unless it overflows
+    overflow = view(absolute(rounded), np.int64) >= max_exponent + 1024 << 52
     return where(overflow, result * np.inf, result) + 0.0  # adding zero makes -0 positive
 
 

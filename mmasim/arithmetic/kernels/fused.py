@@ -1,9 +1,6 @@
-"""The fused sum, a vector of columns at a time.
+"""The fused sum of whole matrices: decode a stretch of K once, then take its steps a vector of columns at a time."""
 
-A step finds the largest exponent in 16-bit lanes. If every lane's is moderate, float32 holds each product exactly,
-and the step is a sum of int32(a * b * scale). Any other step scales the significands of each product by itself.
-"""
-
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -11,220 +8,203 @@ from typing import NamedTuple
 import numpy as np
 
 from mmasim.arithmetic import reference
-from mmasim.arithmetic.kernels.floats import (
-    SPECIAL,
-    ZERO,
-    Fields,
-    canonical,
-    f16_code,
-    power_of_two,
-    power_of_two_64,
-    round_sum,
-    take_apart,
-    value_of,
-    with_sign,
-)
-from mmasim.arithmetic.kernels.jit import aligned, inline, kernel, lanes_for, padded_columns, readable
+from mmasim.arithmetic.kernels.floats import SPECIAL, Fields, canonical, f16_code, load_codes, take_apart, value_of
+from mmasim.arithmetic.kernels.jit import aligned, code_bytes, inline, kernel, lanes_for, padded_columns, readable
 from mmasim.arithmetic.kernels.simd import (
+    ROUNDING,
+    Pointer,
     Vec,
     absolute,
     any_lane,
     convert,
     load,
-    maximum,
+    load_unsigned,
     pointer,
+    set_rounding,
     splat,
     store,
     view,
     where,
 )
+from mmasim.arithmetic.kernels.steps import MOST_FRACTION_BITS, ROWS, RUN, Factors, Group, Sum, is_plain, step
 from mmasim.arithmetic.rules import FusedSum
 from mmasim.arithmetic.terms import Terms
 from mmasim.arrays import Array
 from mmasim.formats.table import F16, UE8M0
 
-_RUN = 16  # products that one int32 can sum
-_MOST_FRACTION_BITS = 25  # with more, a run overflows
-_MODERATE = 70  # with the largest exponent within this of 0, what float32 cannot hold is truncated anyway
-_ROW_GROUP = 8  # rows that take each step together, so that the CPU can overlap them
+_STRETCH = 352  # of K; so much of a vector of columns, decoded, stays in the first cache
 _SCALE_BIAS, _SCALE_NAN = UE8M0.bias, UE8M0.nan_code
+_TOWARD_ZERO, _NEAREST = ROUNDING["rz"], ROUNDING["rn"]
 
 
-class _Sum(NamedTuple):
-    fraction_bits: int
-    floor: int
-    min_exponent: int
-    max_exponent: int
-    result_bits: int
-    nearest: bool
-    half: bool  # C and D are f16
+class _Source(NamedTuple):
+    """An operand's codes, with a scale for each if `scaled`."""
 
-
-@inline
-def _scaled(significand: Vec, exponent: Vec, scale: Vec) -> tuple[Vec, Vec]:
-    nan = scale == _SCALE_NAN
-    return where(nan, np.nan, significand), where(nan, SPECIAL, exponent + scale - _SCALE_BIAS)
+    codes: Pointer
+    scales: Pointer
+    scaled: bool
+    fields: Fields
 
 
 @inline
-def _extreme(exponent: Vec) -> Vec:
-    """Lanes of finite, nonzero numbers that are not normal in float32, or nearly so."""
-    return (absolute(exponent) > 110) & (absolute(exponent) < 1000)
+def _decode(source: _Source, index: int, value: Pointer, significand: Pointer, at: int, lanes: Vec) -> Vec:
+    """Store a vector's values and significands, and return its exponents."""
+    digits, exponent = take_apart(load_codes(source.codes, index, lanes, source.fields), source.fields)
+    if source.scaled:
+        scale = load_unsigned(source.scales, index, lanes, np.uint8)
+        digits = where(scale == _SCALE_NAN, np.nan, digits)
+        exponent = where(scale == _SCALE_NAN, SPECIAL, exponent + scale - _SCALE_BIAS)
+    store(value, at, value_of(digits, exponent))
+    store(significand, at, digits)
+    return exponent
 
 
 @inline
-def _truncated(total: Vec, top: Vec, s: _Sum) -> Vec:
-    """total * 2^(top - F) cut to the result's bits. Clearing the first bit that float32 drops rounds down."""
-    magnitude = absolute(total)
-    kept = view(convert(magnitude & (magnitude >> 24 ^ -1), np.float32), np.int32) & -1 << 23 - s.result_bits
-    return with_sign(view(kept, np.float32), total) * power_of_two(top - s.fraction_bits)
+def _extreme(exponent: Vec) -> bool:
+    """Whether there is a finite, nonzero number that is not normal in float32, or nearly so."""
+    return bool(any_lane((absolute(exponent) > 110) & (absolute(exponent) < 1000)))
 
 
 @inline
-def _rounded(total: Vec, top: Vec, s: _Sum) -> Vec:
-    exact = total * power_of_two_64(top - s.fraction_bits)
-    return round_sum(exact, s.min_exponent, s.max_exponent, s.result_bits, s.nearest)
+def _in_fours(rows: int) -> int:
+    """Steps take rows in fours, so the last row is repeated to fill up."""
+    return rows + 3 & -4
+
+
+@inline
+def _place(i: int, k: int, span: int, f: Factors) -> int:
+    """Where A[i, k] is kept, so that the steps read memory in order. `span` is the depth, in whole pitches."""
+    return (i & -ROWS) * span + (k - k % f.pitch) * ROWS + i % ROWS * f.pitch + k % f.pitch
+
+
+@inline
+def _decode_a(a: _Source, first: int, stride: int, m: int, depth: int, span: int, f: Factors, lanes: Vec) -> bool:
+    extreme = False
+    for i in range(_in_fours(m)):
+        for k in range(0, depth, f.lanes):
+            at = _place(i, k, span, f)
+            exponent = _decode(a, first + min(i, m - 1) * stride + k, f.a_value, f.a_significand, at, lanes)
+            store(f.a_exponent, at, exponent & 0xFFFF | exponent << 16)
+            extreme |= _extreme(exponent)
+    return extreme
+
+
+@inline
+def _decode_b(b: _Source, first: int, stride: int, depth: int, f: Factors, lanes: Vec) -> bool:
+    extreme = False
+    for k in range(depth):
+        exponent = _decode(b, first + k * stride, f.b_value, f.b_significand, k * f.lanes, lanes)
+        store(f.b_exponent, k * f.lanes, convert(exponent, np.int16))
+        extreme |= _extreme(exponent)
+    return extreme
+
+
+@inline
+def _find_partners(
+    rows: Pointer, first: int, stride: int, m: int, depth: int, span: int, f: Factors
+) -> tuple[int, int]:
+    """Fill in `b_offset`, and return the first row of B that a stretch of a sparse A meets, and how many."""
+    low = high = rows[first]
+    for i in range(m):
+        for k in range(depth):
+            low, high = min(low, rows[first + i * stride + k]), max(high, rows[first + i * stride + k])
+    for i in range(_in_fours(m)):
+        for k in range(0, depth, f.block):
+            at, source = _place(i, k, span, f), first + min(i, m - 1) * stride + k
+            for each in range(f.block):
+                f.b_offset[at + each] = (rows[source + each] - low) * f.lanes
+    return low, high - low + 1
+
+
+@inline
+def _load_sums(
+    d: Pointer, first: int, stride: int, count: int, sums: Pointer, f: Factors, fd: Fields, lanes: Vec
+) -> None:
+    for i in range(_in_fours(count)):
+        codes = load(d, first + min(i, count - 1) * stride, lanes)
+        store(sums, i * f.lanes, value_of(*take_apart(codes, fd)) if fd.size == 2 else view(codes, np.float32))
+
+
+@inline
+def _store_sums(
+    d: Pointer, first: int, stride: int, count: int, sums: Pointer, f: Factors, fd: Fields, lanes: Vec
+) -> None:
+    for i in range(count):
+        result = load(sums, i * f.lanes, lanes)
+        store(d, first + i * stride, f16_code(result) if fd.size == 2 else canonical(result))
 
 
 @cache
-def _compile(block: int, lanes: int, sparse: bool) -> Callable[..., None]:
-    pairs, run = lanes // 2, min(block, _RUN)
+def _compile(block: int, width: int, sparse: bool) -> Callable[..., None]:
+    pitch = math.lcm(block, width)
 
     def fused(
-        a: Array, b: Array, d: Array, rows: Array, sf_a: Array, sf_b: Array, floats: Array, shorts: Array,
-        fa: Fields, fb: Fields, fd: Fields, s: _Sum, k_stored: int,
+        a: Array, b: Array, d: Array, rows: Array, sf_a: Array, sf_b: Array, floats: Array, words: Array, shorts: Array,
+        fa: Fields, fb: Fields, fd: Fields, s: Sum, k_stored: int, stretch: int,
     ) -> None:  # fmt: skip
         cases, m, n = d.shape
-        k_rows, a_size, scaled = b.shape[1], a.shape[1], sf_a.size > 0
-        a_codes, b_codes, d_codes, b_row = pointer(a), pointer(b), pointer(d), pointer(rows)
-        a_value, a_significand, b_value = pointer(floats[0]), pointer(floats[1]), pointer(floats[2])
-        b_significand, sums = pointer(floats[3]), pointer(floats[4])
-        a_exponent, b_exponent = pointer(shorts[0].view(np.int32)), pointer(shorts[1])
+        k_rows, a_stride, lanes = b.shape[1], a.shape[2] // fa.size, splat(np.int32(0), width)
+        of_a = _Source(pointer(a), pointer(sf_a), sf_a.size > 0, fa)
+        of_b = _Source(pointer(b), pointer(sf_b), sf_b.size > 0, fb)
+        f = Factors(
+            pointer(floats[0]), pointer(floats[1]), pointer(words[0]),
+            pointer(floats[2]), pointer(floats[3]), pointer(shorts[0]), pointer(words[1]), block, width, pitch, sparse,
+        )  # fmt: skip
+        buffers = pointer(floats[4]), pointer(shorts[1]), pointer(words[2]), pointer(words[3])
 
+        set_rounding(_TOWARD_ZERO)
         for case in range(cases):
-            a_extreme = False
-            for i in range(0, a_size, lanes):
-                significand, exponent = take_apart(load(a_codes, case * a_size + i, lanes), fa)
-                if scaled:
-                    significand, exponent = _scaled(
-                        significand, exponent, load(pointer(sf_a), case * a_size + i, lanes)
+            for k in range(0, k_stored, stretch):
+                depth = min(stretch, k_stored - k)
+                span, b_first, b_depth = depth + -depth % pitch, k, depth
+                if sparse:
+                    b_first, b_depth = _find_partners(
+                        pointer(rows), case * m * k_stored + k, k_stored, m, depth, span, f
                     )
-                a_extreme |= any_lane(_extreme(exponent))
-                store(a_value, i, value_of(significand, exponent))
-                store(a_significand, i, significand)
-                store(a_exponent, i, exponent & 0xFFFF | exponent << 16)  # twice: a 32-bit broadcast is free
+                a_extreme = _decode_a(of_a, case * m * a_stride + k, a_stride, m, depth, span, f, lanes)
+                for j in range(0, n, width):
+                    b_extreme = _decode_b(of_b, (case * k_rows + b_first) * n + j, n, b_depth, f, lanes)
+                    for i in range(0, m, ROWS):
+                        count, corner = min(ROWS, m - i), (case * m + i) * n + j
+                        _load_sums(pointer(d), corner, n, count, buffers[0], f, fd, lanes)
+                        for start in range(0, depth, block):
+                            group = Group(_in_fours(count), _place(i, start, span, f), start, *buffers)
+                            step(f, group, a_extreme or b_extreme, s, lanes)
+                        _store_sums(pointer(d), corner, n, count, buffers[0], f, fd, lanes)
+        set_rounding(_NEAREST)
 
-            for j in range(0, n, lanes):
-                extreme = a_extreme
-                for k in range(k_rows):
-                    source = (case * k_rows + k) * n + j
-                    significand, exponent = take_apart(load(b_codes, source, lanes), fb)
-                    if scaled:
-                        significand, exponent = _scaled(significand, exponent, load(pointer(sf_b), source, lanes))
-                    extreme |= any_lane(_extreme(exponent))
-                    store(b_value, k * lanes, value_of(significand, exponent))
-                    store(b_significand, k * lanes, significand)
-                    store(b_exponent, k * lanes, convert(exponent, np.int16))
-                for i in range(m):
-                    codes = load(d_codes, (case * m + i) * n + j, lanes)
-                    store(
-                        sums,
-                        i * lanes,
-                        value_of(*take_apart(codes, fd)) if s.half else view(codes, np.float32),
-                    )
+    return kernel(fused, block, width, sparse)
 
-                for group in range(0, m, _ROW_GROUP):
-                    for start in range(0, k_stored, block):
-                        for i in range(group, min(group + _ROW_GROUP, m)):
-                            at, at_row = i * k_stored + start, (case * m + i) * k_stored + start
-                            c = load(sums, i * lanes, lanes)
-                            largest = splat(np.int16(ZERO), lanes)
-                            for k in range(block):
-                                bk = (b_row[at_row + k] if sparse else start + k) * lanes
-                                ea = view(splat(a_exponent[at + k], pairs), np.int16)
-                                largest = maximum(largest, ea + load(b_exponent, bk, lanes))
-                            c_bits = view(absolute(c), np.int32)
-                            c_exponent = maximum((c_bits >> 23) - 127, s.min_exponent)
-                            found = maximum(convert(largest, np.int32), where(c_bits == 0, ZERO, c_exponent))
-                            top = where(found < ZERO // 2, 0, maximum(found, s.floor))  # any will do for zeros
 
-                            if not (extreme or any_lane(absolute(top) > _MODERATE)):
-                                scale = power_of_two(s.fraction_bits - top)
-                                total = convert(c * scale, np.int32)
-                                seen = splat(np.int32(0), lanes)
-                                for first in range(0, block, run):
-                                    for k in range(first, first + run):
-                                        bk = (b_row[at_row + k] if sparse else start + k) * lanes
-                                        total += convert(load(b_value, bk, lanes) * a_value[at + k] * scale, np.int32)
-                                    seen |= absolute(total)
-                                # A run adds less than 2^31, so a sum that wrapped is still large.
-                                if block < _RUN or not any_lane(seen >> 30 > 0):
-                                    if s.nearest or s.half:
-                                        store(sums, i * lanes, _rounded(convert(total, np.float64), top, s))
-                                    else:
-                                        store(sums, i * lanes, _truncated(total, top, s))
-                                    continue
-
-                            special = where(absolute(c) < np.inf, 0.0, c)  # stays finite unless a term is not
-                            top = where(top > SPECIAL // 2, 0, top)
-                            base = convert(top - s.fraction_bits, np.int16)
-                            c_units = convert(c, np.float64) * power_of_two_64(s.fraction_bits - top)
-                            wide = convert(convert(c_units, np.int32), np.float64)
-                            for first in range(0, block, run):
-                                total = splat(np.int32(0), lanes)
-                                for k in range(first, first + run):
-                                    bk = (b_row[at_row + k] if sparse else start + k) * lanes
-                                    ea = view(splat(a_exponent[at + k], pairs), np.int16)
-                                    shift = maximum(ea + load(b_exponent, bk, lanes) - base, -8)
-                                    product = load(b_significand, bk, lanes) * a_significand[at + k]
-                                    special += product
-                                    total += convert(product * power_of_two(convert(shift, np.int32)), np.int32)
-                                wide += convert(total, np.float64)
-                            store(
-                                sums,
-                                i * lanes,
-                                where(absolute(special) < np.inf, _rounded(wide, top, s), special),
-                            )
-
-                for i in range(m):
-                    result = load(sums, i * lanes, lanes)
-                    store(d_codes, (case * m + i) * n + j, f16_code(result) if s.half else canonical(result))
-
-    return kernel(fused, block, lanes, sparse)
+@cache
+def _settings(rule: FusedSum) -> tuple[Fields, Fields, Fields, Sum]:
+    d = rule.d
+    s = Sum(
+        rule.fraction_bits, rule.exponent_floor, d.min_exponent, d.max_exponent, rule.result_bits,
+        nearest=rule.rounding == "rn", half=d is F16, plain=False,
+    )  # fmt: skip
+    return Fields.of(rule.a), Fields.of(rule.b), Fields.of(d), s._replace(plain=is_plain(s))
 
 
 def fused_sum(rule: FusedSum, terms: Terms) -> Array:
-    cases, m, k = terms.a.shape
-    uneven = k % rule.block or rule.block % min(rule.block, _RUN)
-    if rule.fraction_bits > _MOST_FRACTION_BITS or uneven or not terms.products:
+    _, m, k = terms.a.shape
+    uneven = k % rule.block or rule.block % min(rule.block, RUN)
+    if rule.fraction_bits > MOST_FRACTION_BITS or uneven or not terms.products:
         return reference.fused_sum(rule, terms)  # only hypothetical adders get here
     n, k_rows = terms.c.shape[2], terms.b.shape[1]
     lanes = lanes_for(n)
-
-    def like_a(array: Array) -> Array:
-        return readable(padded_columns(array.reshape(cases, m * k), lanes, np.int32), np.int32)
-
-    def like_b(array: Array) -> Array:
-        return readable(padded_columns(array, lanes, np.int32), np.int32)
-
-    a, b, d = like_a(terms.a), like_b(terms.b), padded_columns(terms.c, lanes, np.int32)
+    a, b = code_bytes(terms.a, lanes, rule.a.bits_dtype), code_bytes(terms.b, lanes, rule.b.bits_dtype)
+    d = padded_columns(terms.c, lanes, np.int32)
     rows = readable(np.empty((0, 0, 0)) if terms.rows is None else terms.rows, np.int32)
     if terms.sf_a is None or terms.sf_b is None:
         sf_a, sf_b = a[:0], b[:0]
     else:
-        sf_a = like_a(np.repeat(terms.sf_a, k // terms.sf_a.shape[2], axis=2))
-        sf_b = like_b(np.repeat(terms.sf_b, k_rows // terms.sf_b.shape[1], axis=1))
-    room = max(a.shape[1], k_rows * lanes, m * lanes) + 80  # the excess keeps the rows in different cache sets
-    settings = _Sum(
-        rule.fraction_bits,
-        rule.exponent_floor,
-        rule.d.min_exponent,
-        rule.d.max_exponent,
-        rule.result_bits,
-        rule.rounding == "rn",
-        rule.d is F16,
-    )
-    scratch = aligned((5, room), np.float32), aligned((2, 2 * room), np.int16)
-    formats = map(Fields.of, (rule.a, rule.b, rule.d))
-    _compile(rule.block, lanes, terms.rows is not None)(a, b, d, rows, sf_a, sf_b, *scratch, *formats, settings, k)
+        sf_a = code_bytes(np.repeat(terms.sf_a, k // terms.sf_a.shape[2], axis=2), lanes, UE8M0.bits_dtype)
+        sf_b = code_bytes(np.repeat(terms.sf_b, k_rows // terms.sf_b.shape[1], axis=1), lanes, UE8M0.bits_dtype)
+    pitch = math.lcm(rule.block, lanes)
+    stretch = min(_STRETCH, k) + -min(_STRETCH, k) % pitch
+    room = max((m + ROWS) * stretch, max(k_rows if rows.size else stretch, ROWS) * lanes)
+    room += -room % 32 + 32 * 5  # whole cache lines, and so many that the arrays start in different sets
+    scratch = aligned((5, room), np.float32), aligned((4, room), np.int32), aligned((2, room), np.int16)
+    _compile(rule.block, lanes, rows.size > 0)(a, b, d, rows, sf_a, sf_b, *scratch, *_settings(rule), k, stretch)
     return d[:, :, :n].view(np.uint32).astype(rule.d.bits_dtype, copy=False)

@@ -1,5 +1,6 @@
 """How kernels are compiled, cached on disk, and handed their arrays."""
 
+import math
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -57,9 +58,15 @@ def padded_columns(array: Array, lanes: int, dtype: type) -> Array:
     return wide
 
 
+def code_bytes(codes: Array, lanes: int, dtype: np.dtype[Any]) -> Array:
+    """The bytes of codes whose last axis is filled up to whole vectors. Copied only if need be."""
+    whole = padded_columns(codes, lanes, dtype.type) if codes.shape[-1] % lanes else codes
+    return readable(whole, dtype.type).view(np.uint8)
+
+
 def aligned(shape: tuple[int, ...], dtype: type) -> Array:
     """Scratch space that starts on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     space = np.empty(size + 64, np.uint8)
     start = -space.ctypes.data % 64
     return space[start : start + size].view(dtype).reshape(shape)

@@ -37,6 +37,11 @@ def _intrinsic(definition: Callable[..., _Lowering]) -> Callable[..., Any]:
     return intrinsic(prefer_literal=True)(definition)  # type: ignore[no-any-return]
 
 
+def _count(lanes: Any) -> int:
+    """Lanes are given as a constant, or as any vector of that length."""
+    return int(lanes.lanes if isinstance(lanes, Vector) else lanes.literal_value)
+
+
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
     if isinstance(kind, Vector):
         return value
@@ -114,7 +119,7 @@ def _unary(name: str) -> Callable[..., Any]:
 maximum = _lanewise("smax", "maxnum")
 minimum = _lanewise("smin", "minnum")
 truncate = _unary("trunc")
-nearest_even = _unary("nearbyint")
+nearest_even = _unary("roundeven")
 
 
 @_intrinsic
@@ -135,7 +140,7 @@ def fused_multiply_add(typing: Any, x: Any, y: Any, z: Any) -> _Lowering:
 @_intrinsic
 def splat(typing: Any, value: Any, lanes: Any) -> _Lowering:
     """A vector with this scalar in every lane."""
-    vector = Vector(types.unliteral(value), lanes.literal_value)
+    vector = Vector(types.unliteral(value), _count(lanes))
     return vector(value, lanes), lambda context, builder, _, args: _as_vector(context, builder, args[0], value, vector)
 
 
@@ -194,12 +199,25 @@ def _address(context: Any, builder: Any, base: Any, index: Any, vector: Vector) 
 
 @_intrinsic
 def load(typing: Any, base: Any, index: Any, lanes: Any) -> _Lowering:
-    vector = Vector(base.dtype, lanes.literal_value)
+    vector = Vector(base.dtype, _count(lanes))
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, args[0], args[1], vector), align=1)
 
     return vector(base, types.intp, lanes), lower
+
+
+@_intrinsic
+def load_unsigned(typing: Any, base: Any, index: Any, lanes: Any, dtype: Any) -> _Lowering:
+    """Items of `dtype` from untyped memory, widened to int32."""
+    stored, vector = Vector(dtype.instance_type, _count(lanes)), Vector(types.int32, _count(lanes))
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        items = builder.bitcast(args[0], context.get_value_type(stored.element).as_pointer())
+        loaded = builder.load(_address(context, builder, items, args[1], stored), align=1)
+        return builder.zext(loaded, context.get_value_type(vector))
+
+    return vector(base, types.intp, lanes, dtype), lower
 
 
 @_intrinsic
@@ -210,9 +228,12 @@ def store(typing: Any, base: Any, index: Any, x: Any) -> _Lowering:
     return types.void(base, types.intp, x), lower
 
 
+ROUNDING = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}  # as C's FLT_ROUNDS
+
+
 @_intrinsic
 def set_rounding(typing: Any, mode: Any) -> _Lowering:
-    """Set this thread's rounding mode, numbered as C's FLT_ROUNDS."""
+    """Set this thread's rounding mode to one of ROUNDING. A kernel must restore it."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
         function = ir.FunctionType(ir.VoidType(), [ir.IntType(32)])

@@ -1,0 +1,174 @@
+"""Which schedule gave this result? Candidates are tried on a few outputs, and what survives on all of them."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from mmasim.arithmetic.engines import choose, require_subnormals
+from mmasim.arrays import Array, as_array
+from mmasim.errors import OperandError
+from mmasim.formats import Format
+from mmasim.formats.table import BF16, F16, F32, TF32
+from mmasim.instructions import Instruction
+from mmasim.products.epilogue import OUTPUTS
+from mmasim.products.problem import codes_of, some_cases
+from mmasim.products.schedules import Schedule
+from mmasim.products.tiling import Progress
+from mmasim.products.walk import Walk
+from mmasim.products.whole import Job
+
+PROMOTIONS = (32, 64, 128, 256, 512, 1024)
+BLOCKS = (32, 64, 128, 256)
+SPLITS = (*range(1, 65), 128)
+_PROBE = (4, 8)  # rows and columns on which every candidate is tried
+_MOST_PROBES = 4
+_TYPICAL_CANDIDATES = 64
+
+
+@dataclass(frozen=True)
+class Search:
+    """What `find_schedule` found. `schedule` is the simplest that reproduces every bit, or None."""
+
+    schedule: Schedule | None
+    alternatives: tuple[Schedule, ...]  # others with as many slices that these inputs cannot tell from it
+    closest: Schedule  # `schedule`, or else the candidate that did best on a sample
+    wrong: int  # outputs that `closest` gets wrong
+    outputs: int
+    tried: int
+
+    def __str__(self) -> str:
+        if self.schedule is None:
+            return (
+                f"none of {self.tried:,} schedules reproduces the result; the closest on a sample, {self.closest}, "
+                f"gets {self.wrong:,} of {self.outputs:,} outputs wrong"
+            )
+        found = f"{self.schedule} reproduces all {self.outputs:,} outputs"
+        if not self.alternatives:
+            return found
+        return (
+            f"{found}; these inputs cannot tell it from {len(self.alternatives)} more, such as {self.alternatives[0]}"
+        )
+
+
+def _chains(job: Job, split: int) -> Iterator[Schedule]:
+    """Schedules with this many slices whose slices' sums can differ, simplest first."""
+    problem, p = job.problem, job.problem.op.product
+    inexact = p.a is TF32 and any((x & (1 << TF32.ignored_bits) - 1).any() for x in (problem.a, problem.b))
+    roundings = (None, "rn", "rna") if inexact else (None,)
+    blocks = (None, *(each for each in BLOCKS if each > p.k and each % p.k == 0))
+    residues = ("last", "first")[: 1 + (problem.k % problem.grain == 0)]
+    seen = set()
+    for interleaved, residue, block in product((False, True), residues, blocks):
+        tiles = math.ceil(problem.k / (block or p.k))
+        if split > 1 and (split - 1) * (1 if interleaved else math.ceil(tiles / split)) >= tiles:
+            continue  # a slice would be empty
+        layout = Schedule(split_k=split, interleaved=interleaved, residue=residue, block_k=block)
+        slices = layout.slices(problem.k, p.k)
+        length = int(np.flatnonzero((slices >= 0).any(axis=0)).max(initial=-1)) + 1
+        if (key := zlib.crc32(slices[:, :length].tobytes())) in seen:
+            continue
+        seen.add(key)
+        useful = [each for each in PROMOTIONS if each % p.k == 0 and each < length and p.d in (F16, F32)]
+        for every, rounding in product((None, *useful), roundings):
+            yield replace(layout, promote_every=every, round_inputs=rounding)
+
+
+def _reductions(chain: Schedule, out: Format) -> Iterator[Schedule]:
+    orders = ("forward", "reverse", "pairwise")[: min(max(chain.split_k - 1, 1), 3)]
+    narrow = (None, out.name) if out in (F16, BF16) and chain.split_k > 1 else (None,)
+    return (replace(chain, order=order, partial_type=name) for name, order in product(narrow, orders))
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """A few outputs of one case, as a job of their own."""
+
+    job: Job
+    wanted: Array
+
+    @classmethod
+    def at(cls, job: Job, wanted: Array, case: int, rows: Array, columns: Array) -> "_Probe":
+        cases = slice(case, case + 1)
+
+        def cut(array: Array) -> Array:
+            whole = np.broadcast_to(array, (*array.shape[:-2], *wanted.shape[-2:]))
+            return some_cases(whole, job.problem.batch, cases)[:, rows[:, None], columns]
+
+        scaling = {name: cut(array) for name, array in job.scaling.items()}
+        c = None if job.c is None else cut(job.c)
+        return cls(replace(job, problem=job.problem.part(cases, rows, columns), c=c, scaling=scaling), cut(wanted))
+
+    def wrong(self, chain: Schedule, schedules: list[Schedule], engine: str) -> list[int]:
+        """For schedules that differ from `chain` only in how they add its slices."""
+        job = self.job
+        walk, epilogue = Walk.of(job.problem, chain, engine), job.epilogue(chain)
+        partials = np.stack(list(walk.partials(job.problem, job.seed(chain), range(chain.split_k))))
+        sums = (replace(walk, schedule=each).reduce(partials[list(each.sequence())]) for each in schedules)
+        return [int(np.count_nonzero(epilogue(each, walk.total) != self.wanted)) for each in sums]
+
+
+def _spread(size: int, count: int) -> Array:
+    return np.unique(np.linspace(0, size - 1, count).astype(np.intp))
+
+
+def search(job: Job, D: object, threads: int | None = None, progress: Progress | None = None) -> Search:
+    require_subnormals()
+    p, result = job.problem.op.product, as_array(D, "D")
+    if result.shape == (*job.problem.batch, job.window.m, job.window.n) != job.problem.shape:
+        result = job.window.cut(result, "D")
+    if result.shape != job.problem.shape or not result.size:
+        raise OperandError(f"D has shape {list(result.shape)}; expected {list(job.problem.shape)}, and not empty")
+    own = [fmt for fmt in OUTPUTS if fmt.dtype == result.dtype and p.d in OUTPUTS]
+    out = job.out or (own[0] if own else p.d)
+    job, wanted = replace(job, out=out), codes_of(result, out, "D")
+    m, n = wanted.shape[-2:]
+    probes = [_Probe.at(job, wanted, 0, _spread(m, _PROBE[0]), _spread(n, _PROBE[1]))]
+    engine = choose(job.problem.op.arithmetic, probes[0].job.problem.products * _TYPICAL_CANDIDATES)
+
+    def differences(schedule: Schedule) -> Array:
+        return np.asarray(job.run(schedule, threads).view(wanted.dtype) != wanted).reshape(-1, m, n)
+
+    def reproduces(chain: Schedule, schedule: Schedule) -> bool:
+        if any(probe.wrong(chain, [schedule], engine)[0] for probe in probes[1:]):
+            return False
+        wrong = differences(schedule)
+        if wrong.any():  # these outputs tell schedules apart, so try the next ones there first
+            case = int(wrong.any(axis=(1, 2)).argmax())
+            rows, columns = (each[: _PROBE[1]] for each in np.nonzero(wrong[case]))
+            probes[1:] = [_Probe.at(job, wanted, case, np.unique(rows), columns), *probes[1 : _MOST_PROBES - 1]]
+        return not wrong.any()
+
+    scores: dict[Schedule, int] = {}
+    for split in progress(SPLITS, len(SPLITS)) if progress else SPLITS:
+        found = []
+        for chain in _chains(job, split):
+            schedules = list(_reductions(chain, out if p.d in OUTPUTS else p.d))
+            scores |= zip(schedules, probes[0].wrong(chain, schedules, engine))
+            found += [each for each in schedules if not scores[each] and reproduces(chain, each)]
+        if found:
+            return Search(found[0], tuple(found[1:]), found[0], 0, wanted.size, len(scores))
+    closest = min(scores, key=scores.__getitem__)
+    return Search(None, (), closest, int(differences(closest).sum()), wanted.size, len(scores))
+
+
+def find_schedule(
+    A: object,
+    B: object,
+    C: object = None,
+    *,
+    D: object,
+    instruction: Instruction,
+    threads: int | None = None,
+    **operands: Any,
+) -> Search:
+    """Find the schedule under which `gemm` gives D, a result from a real kernel. The other keywords are `gemm`'s.
+
+    D's own type is the output type, unless `out_type` says otherwise. With `rows` or `columns`, only that part is
+    compared, and D may be whole or just that part.
+    """
+    return search(Job.of(A, B, C, instruction=instruction, **operands), D, threads)
