@@ -61,7 +61,7 @@ def case_bytes(op: Instruction) -> int:
 
 def default_cases(op: Instruction) -> int:
     """Enough for every distribution, and for a thousand conversions."""
-    return 1024 if op.threads == 1 else max(len(distribution_names(op)), 8)
+    return 1024 if isinstance(op, Cvt) else max(len(distribution_names(op)), 8)
 
 
 def check_request(seed: int, cases: int) -> None:

@@ -108,6 +108,11 @@ def test_stochastic_rounding_worked(text, values, rbits, expected):
     assert cvt(text).execute(**f32(*values), rbits=rbits) == expected
 
 
+def test_the_command_line_takes_e_as_a_number_and_not_as_metadata(command):
+    done = command("run", "cvt.rs.satfinite.e4m3x4.f32", "a=1", "b=2", "e=3", "f=4", "rbits=0", "--arch", "B200")
+    assert done.out.split() == ["4.0", "3.0", "2.0", "1.0"]
+
+
 def test_what_no_source_settles_is_refused():
     with pytest.raises(mmasim.NotModelledError, match=r"e2m1x4\.f32 is not modelled"):
         cvt("rs.satfinite.e2m1x4.f32").execute(**f32(1, 1, 1, 1), rbits=0)

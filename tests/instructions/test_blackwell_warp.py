@@ -93,6 +93,11 @@ def test_selectors_outside_their_range_are_refused():
     assert op.fragment("sf_a", byte_id=2, thread_id=1).locate(9, 1) == (7, 0, (24, 31))
 
 
+def test_pasted_selectors_are_not_lost_silently():
+    with pytest.warns(UserWarning, match="pass byte_id_a=2 and thread_id_b=3 to execute"):
+        on_5090(MXF4 + " {d0,d1,d2,d3}, {a0,a1,a2,a3}, {b0,b1}, {c0,c1,c2,c3}, sa, {2, 0}, sb, {0, 3};")
+
+
 def test_two_e2m1_in_a_byte_are_flagged():
     op = on_5090(FP4)
     assert (op.to_matrix(op.execute(a=np.full((32, 4), 0x08080808), b=np.full((32, 2), 0x08080808))) == 32).all()
@@ -139,7 +144,7 @@ def test_kind_f8f6f4_is_expanded_on_a_b200_and_native_on_a_5090():
     [
         (
             MXF8.replace("k32", "k64").replace("scale.", "scale.scale_vec::2X."),
-            "m16n8k32 when dense.*takes scale_vec::1X with ue8m0.*nearest are .*kind::mxf8f6f4",
+            "m16n8k32 when dense.*takes scale_vec::1X with ue8m0.*nearest are mma.sync.*kind::mxf8f6f4",
         ),
         (MXF8.replace(".block_scale", ""), "needs .block_scale"),
         (MXF8.replace("f32", "f16"), "takes f32 for C and D"),
