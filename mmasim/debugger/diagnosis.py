@@ -22,6 +22,7 @@ from mmasim.mistakes.stored import Tiling
 
 MOST_PRODUCTS = 1 << 26
 _LISTED = 4
+Key = tuple[str, str]  # of a variant: its detail and its layout
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Way:
 
     detail: str
     layouts: tuple[str, ...]
-    unpredicted: int  # outputs that it takes from memory of which nothing is known
+    reads_outside: bool  # memory of which nothing is known
+    unpredicted: int  # the outputs that come from there, unless zeros there reproduce them
 
     def __str__(self) -> str:
         others = f"; or {len(self.layouts) - 1} more" if len(self.layouts) > 1 else ""
@@ -38,6 +40,7 @@ class Way:
             self.detail
             + (f" (with tiles {self.layouts[0]}{others})" if self.layouts else "")
             + (f"; {self.unpredicted:,} outputs then come from outside the tile" if self.unpredicted else "")
+            + ("; it then reads zeros outside the tile" if self.reads_outside and not self.unpredicted else "")
         )
 
 
@@ -118,29 +121,32 @@ def _operand_symptom(scene: Scene, D: object, batch: tuple[int, ...]) -> Symptom
 
 def _ways(mistake: Mistake, found: list[Symptom], tried: set[tuple[str, ...]]) -> Iterator[Way]:
     """The variants that fit every scene. One that does not apply to a scene fits it if nothing is wrong there."""
-    fitting: dict[tuple[str, str], int] | None = None
+    fitting: dict[Key, int] = {}
+    outside: set[Key] = set()
+
+    def candidates(scene: Scene, applied: set[Key]) -> Iterator[Variant]:
+        for variant in mistake.variants(scene):
+            applied.add(key := (variant.detail, variant.layout))
+            if not fitting or key in fitting:
+                yield variant
+
     for symptom in sorted(found, key=lambda each: not each.wrong.any()):
-        applied: set[tuple[str, str]] = set()
-
-        def variants(scene: Scene, applied: set[tuple[str, str]], wanted: object) -> Iterator[Variant]:
-            for variant in mistake.variants(scene):
-                applied.add(key := (variant.detail, variant.layout))
-                if not isinstance(wanted, dict) or key in wanted:
-                    yield variant
-
-        fits = {(v.detail, v.layout): n for v, n in symptom.fitting(variants(symptom.scene, applied, fitting))}
+        applied: set[Key] = set()
+        fits = {}
+        for variant, unpredicted in symptom.fitting(candidates(symptom.scene, applied)):
+            key = variant.detail, variant.layout
+            fits[key] = fitting.get(key, 0) + unpredicted
+            if variant.unknown is not None and variant.unknown.any():
+                outside.add(key)
         tried.update((mistake.name, *key) for key in applied)
-        if fitting is not None:
-            harmless = set() if symptom.wrong.any() else fitting.keys() - applied
-            fits = {key: n + fits.get(key, 0) for key, n in fitting.items() if key in fits or key in harmless}
-        if not (fitting := fits):
+        harmless = {} if symptom.wrong.any() else {key: n for key, n in fitting.items() if key not in applied}
+        if not (fitting := fits | harmless):
             return
-    layouts: dict[tuple[str, int], list[str]] = {}
-    for (detail, layout), unpredicted in (fitting or {}).items():
-        layouts.setdefault((detail, unpredicted), []).extend([layout] if layout else [])
-    yield from (
-        Way(detail, tuple(sorted(each, key=len)), unpredicted) for (detail, unpredicted), each in layouts.items()
-    )
+    layouts: dict[tuple[str, bool, int], list[str]] = {}
+    for (detail, layout), unpredicted in fitting.items():
+        layouts.setdefault((detail, (detail, layout) in outside, unpredicted), []).extend([layout] if layout else [])
+    for (detail, reads_outside, unpredicted), each in layouts.items():
+        yield Way(detail, tuple(sorted(each, key=len)), reads_outside, unpredicted)
 
 
 def _findings(found: list[Symptom]) -> tuple[tuple[Finding, ...], bool, int]:

@@ -10,7 +10,7 @@ import numpy as np
 from mmasim.arithmetic import Rule, Terms
 from mmasim.arithmetic.engines import require_subnormals
 from mmasim.arithmetic.rules import IntegerSum
-from mmasim.arrays import Array, as_array
+from mmasim.arrays import Array
 from mmasim.debugger import subjects
 from mmasim.errors import OperandError
 from mmasim.formats import Format, decode, from_bits
@@ -18,7 +18,7 @@ from mmasim.golden import distributions
 from mmasim.golden.inputs import check_request
 from mmasim.golden.randomness import Random
 from mmasim.instructions import Instruction, Multiply
-from mmasim.mistakes.scene import as_multiply, by_rule, dot_products, scenes_of_operands, whole_terms
+from mmasim.mistakes.scene import as_multiply, by_rule, dot_products, filled, scenes_of_operands, whole_terms
 
 _ROUNDS = 8  # of every distribution, before the search gives up
 
@@ -105,7 +105,7 @@ def _contrast(ops: Sequence[Multiply], results: Sequence[Array]) -> Contrast:
 
 
 def _on_matrices(op: Multiply, matrices: Mapping[str, object]) -> Array:
-    terms, batch = whole_terms(op, **matrices)
+    terms, batch = whole_terms(op, matrices)
     return by_rule(op.arithmetic, terms, None).reshape(batch + terms.c.shape[1:])
 
 
@@ -214,9 +214,5 @@ def compare(
         if len({each.shape for each in results}) > 1:
             raise OperandError("these instructions differ in shape, so they share no operands; pass matrices")
         return _contrast(multiplies, results)
-    # A single number fills a matrix of the same shape for every instruction.
-    a, b, first = as_array(A, "A"), as_array(B, "B"), multiplies[0]
-    k = a.shape[-1] if a.ndim > 1 else b.shape[-2] if b.ndim > 1 else math.lcm(*(op.k for op in multiplies))
-    matrices["A"] = a if a.ndim else np.broadcast_to(a, (first.m, k))
-    matrices["B"] = b if b.ndim else np.broadcast_to(b, (k, first.n))
+    matrices = filled(multiplies[0], matrices, math.lcm(*(op.k for op in multiplies))) | {"C": C}
     return _contrast(multiplies, [_on_matrices(op, matrices) for op in multiplies])

@@ -12,7 +12,7 @@ from mmasim.arithmetic import Product, Rule, Terms, expansions, reference
 from mmasim.arithmetic.rules import FmaChain, FusedSum, GroupedSum, IntegerSum, ScalarF32, ThroughF32, WidenedFp8
 from mmasim.arrays import Array
 from mmasim.formats import Format, decode
-from mmasim.formats.table import F32, F64, S32
+from mmasim.formats.table import F16, F32, F64, S32
 from mmasim.mistakes.faults import ROUNDINGS
 
 Exact = Fraction | float  # a float only if it is not finite
@@ -103,9 +103,9 @@ class Recorder:
         lost = _difference(summed, value)
         self.stages.append(Stage(about, tuple(terms), text(summed), rounding, code.item(), fmt.name, text(value), lost))
 
-    def _plain(self, about: str, terms: dict[str, Exact], rounding: str, code: Array, fmt: Format) -> None:
-        listed = [Term(name, text(value)) for name, value in terms.items()]
-        self._record(about, listed, total(list(terms.values())), rounding, code, fmt)
+    def _plain(self, about: str, terms: list[tuple[str, Exact]], fmt: Format, code: Array) -> None:
+        listed, summed = [Term(name, text(value)) for name, value in terms], total([value for _, value in terms])
+        self._record(about, listed, summed, f"rounded {ROUNDINGS['rn']} {fmt}", code, fmt)
 
     def run(self, rule: Rule, terms: Terms, addend: str = "C") -> Array:
         """The result's code. `terms.rows` must be set, also for a dense A."""
@@ -122,7 +122,7 @@ class Recorder:
     def _converted(self, code: Array, fmt: Format) -> Array:
         wide = exact(decode(self.stages[-1].bits, F32))
         if fmt is not F32:
-            self._plain("conversion", {self._last: wide}, f"rounded to nearest even {fmt}", code, fmt)
+            self._plain("conversion", [(self._last, wide)], fmt, code)
         return code
 
     def _fused(self, rule: FusedSum | GroupedSum, terms: Terms, addend: str) -> Array:
@@ -148,8 +148,8 @@ class Recorder:
     def _instruction(self, rule: WidenedFp8 | ScalarF32 | FmaChain | IntegerSum, terms: Terms, addend: str) -> Array:
         if isinstance(rule, WidenedFp8):
             code, d = expansions.widened_fp8(rule, terms, partial(self.run, addend="zero")), rule.half.d
-            summed = {self._last: exact(decode(self.stages[-1].bits, d)), addend: exact(decode(terms.c, d))}
-            self._plain("ordinary addition", summed, f"rounded to nearest even {d}", code, d)
+            summed = [(self._last, exact(decode(self.stages[-1].bits, d))), (addend, exact(decode(terms.c, d)))]
+            self._plain("ordinary addition", summed, d, code)
             return code
         dense = Terms(terms.a, terms.met(terms.b)[:, 0], terms.c)
         if isinstance(rule, ScalarF32):
@@ -167,12 +167,19 @@ class Recorder:
         return code
 
     def _scalar(self, rule: ScalarF32, terms: Terms, names: list[str], addend: str) -> Array:
+        # The additions are seen one at a time, so a summand is known by its value. Equal ones are interchangeable.
+        waiting = [*zip(names, products(terms, F16, F16)), (addend, exact(decode(terms.c, rule.d)))]
+
+        def named(summand: Array) -> tuple[str, Exact]:
+            value = exact(summand)
+            same = [i for i, (_, each) in enumerate(waiting) if value != 0 and repr(each) == repr(value)]
+            return waiting.pop(same[0]) if same else ("zero", value)
+
         def plus(x: Array, y: Array) -> Array:
-            result = x + y
-            summed = {"first": exact(x), "second": exact(y)}
-            about = f"f32 addition, of the sum of {addend} and {names[0]} to {names[-1]}"
-            self._plain(about, summed, "rounded to nearest even f32", result.view(np.uint32), F32)
-            return np.asarray(result)
+            result = np.asarray(x + y)
+            self._plain("ordinary addition", [named(x), named(y)], F32, result.view(np.uint32))
+            waiting.append((self._last, exact(result)))
+            return result
 
         return self._converted(expansions.scalar_f32(rule, terms, plus), rule.d)
 

@@ -24,14 +24,14 @@ def require_one_kind(matrices: Matrices, operands: Mapping[str, Any] | None) -> 
 
 
 def scenes(
-    op: Instruction, matrices: Matrices, operands: Mapping[str, Any] | None, tiling: Tiling
+    op: Instruction, matrices: Matrices, operands: Mapping[str, Any] | None, tiling: Tiling, *window: Array | None
 ) -> tuple[list[Scene], tuple[int, ...]]:
-    """The scenes that these arguments describe, and the shape of their batch."""
+    """The scenes that these arguments describe, and the shape of their batch. `window` is rows and columns."""
     multiply = as_multiply(op)
     require_subnormals()
     require_one_kind(matrices, operands)
     if operands is None:
-        terms, batch = whole_terms(multiply, **matrices)
+        terms, batch = whole_terms(multiply, matrices, *window)
         return [scene_of_terms(multiply, terms, tiling)], batch
     if tiling != Tiling():
         raise OperandError("swizzle, major and tile_k are for matrices; the descriptors among the operands say that")

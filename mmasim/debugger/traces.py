@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mmasim.arithmetic import Terms
+from mmasim.arrays import Array
 from mmasim.debugger import stages, subjects
 from mmasim.debugger.stages import Exact, Recorder, Stage
 from mmasim.debugger.whereabouts import locate
@@ -17,10 +18,11 @@ from mmasim.formats import Format, decode, get
 from mmasim.formats.codes import encoded_exponent
 from mmasim.formats.table import U4
 from mmasim.instructions import Instruction
-from mmasim.mistakes.scene import Scene, dot_products
+from mmasim.mistakes.scene import Scene, as_multiply, dot_products, filled
 from mmasim.mistakes.stored import Tiling
 
 MOST_K = 1 << 14
+_LARGEST_TILE = 256  # rows or columns
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def _element(name: str, code: Any, fmt: Format, place: str) -> Element:
 def _inputs(scene: Scene, one: Terms, case: int, row: int, column: int) -> Iterator[Element]:
     op, p = scene.op, scene.op.product
     assert one.rows is not None
-    rows = one.rows.ravel()
+    rows, nibbles = one.rows.ravel(), scene.nibbles
     if one.b.shape[1] != scene.steps * p.k:  # undefined tf32 metadata has made B's elements from halves
         rows = rows // 16 * 2
 
@@ -120,7 +122,7 @@ def _inputs(scene: Scene, one: Terms, case: int, row: int, column: int) -> Itera
         step = stored // p.stored_k
         if p.sparse and not stored % (half := op.pattern.group // 2):
             nibble = (
-                scene.nibbles[case, row, stored // half] if scene.nibbles is not None else one.rows.flat[stored] % 16
+                one.rows.flat[stored] % 16 if nibbles is None else nibbles[case, row % nibbles.shape[1], stored // half]
             )
             yield element(f"metadata[{row}, {stored // half}]", "e", nibble, U4, row, stored // half, step=step)
         yield element(f"A[{row}, {k}]", "a", a, p.a, row, stored, step=step)
@@ -145,7 +147,8 @@ def _error(output: Element, d: Format, exact: Exact) -> tuple[str | None, float 
 
 def _trace(scene: Scene, case: int, row: int, column: int) -> Trace:
     op, p = scene.op, scene.op.product
-    one = dot_products(scene.terms, *(np.array([each]) for each in (case, row, column)))
+    _, m, n = scene.terms.c.shape  # of the tile that the scene has
+    one = dot_products(scene.terms, *(np.array([each]) for each in (case, row % m, column % n)))
     if one.rows is None:
         one = replace(one, rows=np.arange(one.a.size).reshape(one.a.shape))
     spread = one.b.shape[1] // (scene.steps * p.k)
@@ -166,6 +169,22 @@ def _trace(scene: Scene, case: int, row: int, column: int) -> Trace:
         stages.text(exact),
         *_error(output, p.d, exact),
     )
+
+
+def _position(element: Sequence[int], products: int, shape: tuple[int, int]) -> list[int]:
+    """Which product of an execution, and which row and column."""
+    at, sizes = np.atleast_1d(element), (products, *shape)
+    at = np.insert(at, 0, 0) if at.shape == (2,) else at
+    if at.dtype.kind not in "iu" or at.shape != (3,) or ((at < 0) | (at >= sizes)).any():
+        size = " x ".join(map(str, sizes[products == 1 :]))
+        raise OperandError(f"{np.asarray(element).tolist()} is not an element of D, which is {size}")
+    return [int(each) for each in at]
+
+
+def _block(size: int, unit: int, index: int) -> Array | None:
+    """The rows or columns of the tile that holds `index`, filled up to whole instructions. None if that is all."""
+    length = min(size + -size % unit, _LARGEST_TILE - _LARGEST_TILE % unit)
+    return None if length == size else np.minimum(index - index % length + np.arange(length), size - 1)
 
 
 def explain(
@@ -190,18 +209,19 @@ def explain(
     products it is in. For matrices, addresses are those of one tile with the widest swizzle unless one is given.
     """
     matrices = {"A": A, "B": B, "C": C, "keep": keep, "sf_a": sf_a, "sf_b": sf_b}
-    scenes, batch = subjects.scenes(op, matrices, operands, Tiling(swizzle, major_a, major_b))
+    op, window = as_multiply(op), []
+    subjects.require_one_kind(matrices, operands)
+    if operands is None:
+        given = filled(op, matrices)
+        if (k := given["A"].shape[-1]) > MOST_K:
+            raise OperandError(f"K is {k:,}, and explain takes {MOST_K:,}")
+        shape = (given["A"].shape[-2] if given["A"].ndim > 1 else 1, given["B"].shape[-1])
+        product, row, column = _position(element, 1, shape)
+        window = [_block(shape[0], op.m, row), _block(shape[1], op.n, column)]
+    else:
+        product, row, column = _position(element, op.products_per_execution, (op.m, op.n))
+    scenes, batch = subjects.scenes(op, matrices, operands, Tiling(swizzle, major_a, major_b), *window)
     if not isinstance(case, int | np.integer) or not 0 <= case < math.prod(batch):
         raise OperandError(f"there is no case {case}; the inputs have {math.prod(batch)}, numbered from 0")
     scene = next(each for each in scenes if case in subjects.case_numbers(each))
-    products = np.flatnonzero(subjects.case_numbers(scene) == case)
-    shape = (len(products),) * (len(products) > 1) + scene.terms.c.shape[1:]
-    at = np.atleast_1d(element)
-    at = np.insert(at, 0, 0) if at.shape == (len(shape) - 1,) == (2,) else at
-    if at.dtype.kind not in "iu" or at.shape != (len(shape),) or ((at < 0) | (at >= shape)).any():
-        raise OperandError(
-            f"{np.asarray(element).tolist()} is not an element of D, which is {' x '.join(map(str, shape))}"
-        )
-    if scene.terms.b.shape[1] > MOST_K:
-        raise OperandError(f"K is {scene.terms.b.shape[1]:,}, and explain takes {MOST_K:,}")
-    return _trace(scene, int(products[at[0] if len(shape) == 3 else 0]), int(at[-2]), int(at[-1]))
+    return _trace(scene, int(np.flatnonzero(subjects.case_numbers(scene) == case)[product]), row, column)

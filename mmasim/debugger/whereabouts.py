@@ -15,7 +15,8 @@ def _bits(span: tuple[int, int]) -> str:
 def _in_shared_memory(scene: Scene, name: str, case: int, row: int, column: int) -> str:
     if not scene.stored[name]:
         return "shared memory, through the column mask or undefined metadata"
-    cta, address, bits = scene.stored[name][0].locate(case, *((row, column) if name == "a" else (column, row)))
+    line, k = (row, column) if name == "a" else (column, row)
+    cta, address, bits = scene.stored[name][0].locate(case, line % scene.lines(name).shape[1], k)
     place = f"tile + {address:#x}" if scene.state is None else f"smem {address:#x}"
     return f"{'' if cta is None else f'CTA {cta}, '}{place}{f', {_bits(bits)}' if bits else ''}"
 

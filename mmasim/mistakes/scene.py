@@ -10,7 +10,7 @@ import numpy as np
 
 from mmasim import arithmetic
 from mmasim.arithmetic import Rule, Terms
-from mmasim.arrays import Array, as_array, broadcast_batch, flatten_batch, leading
+from mmasim.arrays import Array, as_array, broadcast_batch
 from mmasim.errors import Error, InstructionError, OperandError
 from mmasim.formats import to_bits
 from mmasim.instructions import Instruction, Multiply
@@ -19,6 +19,7 @@ from mmasim.instructions.operands import State
 from mmasim.instructions.tcgen05 import Tcgen05Mma
 from mmasim.layouts import sparsity
 from mmasim.mistakes.stored import Reading, Stored, Tiling, as_given, laid_out
+from mmasim.products.problem import read_problem
 
 Compute = Callable[[Terms], Array]
 _RUN_PRODUCTS = 1 << 22
@@ -178,44 +179,33 @@ def as_multiply(op: Instruction) -> Multiply:
     return op
 
 
-def whole_terms(
-    op: Multiply,
-    A: object,
-    B: object,
-    C: object = None,
-    *,
-    keep: object = None,
-    sf_a: object = None,
-    sf_b: object = None,
-) -> tuple[Terms, tuple[int, ...]]:
-    """`Multiply.terms` for any M and N and any whole number of K steps. A single number fills its matrix."""
-    p = op.product
-    if keep is not None and not p.sparse:
-        raise OperandError(f"keep is for sparse instructions, and {op.name} is dense")
-    if (sf_a is None, sf_b is None) != (p.scale is None,) * 2:
-        raise OperandError(f"{op.name} {'needs sf_a and sf_b' if p.scale else 'takes no block scales'}")
-    a, b = as_array(A, "A"), as_array(B, "B")
-    m, k = a.shape[-2:] if a.ndim > 1 else (p.m, b.shape[-2] if b.ndim > 1 else p.k)
-    n = b.shape[-1] if b.ndim > 1 else p.n
+def filled(op: Multiply, matrices: Mapping[str, object], step: int | None = None) -> dict[str, Any]:
+    """The arguments of the matrix call, with each single number made a matrix. If nothing gives K, it is `step`."""
+    p, arrays = op.product, {name: as_array(each, name) for name, each in matrices.items() if each is not None}
+    a, b = arrays["A"].shape, arrays["B"].shape
+    m, k = a[-2:] if len(a) > 1 else (p.m, b[-2] if len(b) > 1 else step or p.k)
+    n, scales = b[-1] if len(b) > 1 else p.n, k // p.k * p.scales
     if not m * n * k or k % p.k:
         raise OperandError(f"A is {m} x {k} and B has {n} columns; pass whole K steps of {p.k}, padded with zeros")
-    wanted = {"A": (a, p.a, (m, k)), "B": (b, p.b, (k, n)), "C": (0 if C is None else C, p.c, (m, n))}
-    if p.scale:
-        scales = k // p.k * p.scales
-        wanted |= {"sf_a": (as_array(sf_a, "sf_a"), p.scale, (m, scales)), "sf_b": (sf_b, p.scale, (scales, n))}
-    codes = {}
-    for name, (value, fmt, shape) in wanted.items():
-        bits = np.asarray(to_bits(value, fmt, name))
-        codes[name] = bits if bits.ndim else np.broadcast_to(bits, shape)
-    batch = broadcast_batch({name: leading(codes[name], shape, name) for name, (*_, shape) in wanted.items()})
-    if 0 in batch:
+    shapes = {"A": (m, k), "B": (k, n), "C": (m, n), "keep": (m, k), "sf_a": (m, scales), "sf_b": (scales, n)}
+    arrays.setdefault("C", np.zeros((), p.c.dtype))
+    whole = {name: each if each.ndim else np.broadcast_to(each, shapes[name]) for name, each in arrays.items()}
+    return dict.fromkeys(shapes) | whole
+
+
+def whole_terms(
+    op: Multiply, matrices: Mapping[str, object], rows: Array | None = None, columns: Array | None = None
+) -> tuple[Terms, tuple[int, ...]]:
+    """`Multiply.terms` for any M and N, or some of their rows and columns, and any whole number of K steps."""
+    given = filled(op, matrices)
+    addend = given.pop("C")
+    problem, window = read_problem(op, **given, rows=rows, columns=columns)
+    c = to_bits(window.cut(addend, "C"), op.product.c, "C")
+    if 0 in (batch := broadcast_batch({"A and B": problem.batch, "C": c.shape[:-2]})):
         raise OperandError("the batch is empty")
-    if p.sparse:
-        mask = None if keep is None else sparsity.keep_mask(keep, codes["A"].shape)
-        codes["rows"] = op.pattern.stored_columns(codes["A"], p.a, mask)
-        codes["A"] = np.take_along_axis(codes["A"], codes["rows"], -1)
-    flat = {name.lower(): np.ascontiguousarray(flatten_batch(array, batch, 2)) for name, array in codes.items()}
-    return op.signed(Terms(**flat)), batch
+    c = np.broadcast_to(c, batch + problem.shape[-2:]).reshape(-1, *problem.shape[-2:])
+    everything = replace(problem, batch=batch).part(slice(None), slice(None), slice(None))
+    return everything.terms(np.arange(problem.k)[None], np.ascontiguousarray(c)), batch
 
 
 def scene_of_terms(op: Multiply, terms: Terms, tiling: Tiling) -> Scene:

@@ -1,5 +1,6 @@
 """An operand in shared memory with the descriptors that read it, in a form that a mistake can alter."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -166,8 +167,8 @@ def as_given(op: Described, operand: str, state: State, codes: Array) -> list[St
 def _tiles(read: Extent, swizzle: Swizzle, rows: int, k: int, steps: int | None) -> Iterator[Tile]:
     """Tiles of `steps` K steps, or else of all of K and of the usual depth, with their atoms in either order."""
     usual = _USUAL_TILE_BYTES * 8 // read.container.bits
-    depths = [steps * read.k] if steps else [k, usual] if k > usual and not k % usual and not usual % read.k else [k]
-    for depth in depths:
+    shallow = math.gcd(k, math.lcm(usual, read.k))
+    for depth in [steps * read.k] if steps else dict.fromkeys([k, shallow]):
         extent = replace(read, rows=rows, k=depth)
         if extent.lines * max(extent.line_bytes, swizzle.width) <= 1 << shared.ADDRESS_BITS:
             yield (tile := Tile(extent, swizzle))

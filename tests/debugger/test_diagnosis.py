@@ -89,6 +89,32 @@ def test_the_arithmetic_of_another_chip():
     assert "sm_80" in str(found)
 
 
+def test_a_row_slice_whose_descriptor_stands_still():
+    given = matrices(op := hopper(WGMMA))
+    A = np.concatenate([given["A"], -given["A"]])
+    found = diagnose(op, A, given["B"], D=np.tile(op(given["A"], given["B"]), (2, 1)), swizzle=32, major_a="K")
+    assert (found.names, found.where) == (("wrong-slice",), "rows 64-127 and every column")
+    D = np.pad(op(given["A"], given["B"]), ((0, 64), (0, 0)))
+    assert "reads zeros outside the tile" in str(diagnose(op, A, given["B"], D=D, swizzle=32, major_a="K"))
+
+
+def test_settings_and_metadata_that_are_not_as_meant():
+    op = hopper("wgmma.mma_async.sp.m64n8k32.f32.f16.f16:RS")
+    operands = op.to_operands(**(given := matrices(op)))
+    constant = {"e": np.full(128, 0x44444444)}
+    for change, name in (({"scale_b": -1}, "wrong-setting"), (constant, "metadata-ignored")):
+        assert named(op, given, operands | change, swizzle=128).names == (name,)
+        assert diagnose(op, operands=operands, D=op.execute(**operands | change)).names == (name,)
+
+
+def test_c_added_by_an_epilogue_and_inputs_flushed_by_a_conversion():
+    A, B, C = matrices(op := hopper(MMA)).values()
+    assert diagnose(op, A, B, C, D=op(A, B) + C).names == ("addend-last",)
+    A = A * np.float16(2**-13)
+    flushed = np.where(np.abs(A) < 2**-14, 0, A)
+    assert diagnose(op, A, B, D=op(flushed, B)).names == ("flushed-subnormals",)
+
+
 def test_an_unknown_mistake_is_measured_and_not_named():
     op = hopper(MMA)
     D = op(**(given := matrices(op)))
@@ -131,7 +157,7 @@ def test_a_mistake_must_fit_every_case_of_a_fixture():
     [
         (MMA, {"A": np.zeros((16, 20)), "B": np.zeros((20, 8))}, "whole K steps of 16"),
         (MMA, {"A": np.zeros((20, 16))}, "not a whole number of this instruction's 16 x 8"),
-        (MMA, {"B": np.zeros((32, 8)), "A": np.zeros((16, 16))}, r"B has shape \[32, 8\]"),
+        (MMA, {"B": np.zeros((32, 8)), "A": np.zeros((16, 16))}, "must be M x K and K x N"),
         (MMA, {"A": np.zeros((0, 16, 16))}, "empty"),
         (MMA, {"D": np.zeros((8, 16))}, r"D has shape \[8, 16\]"),
         (MMA, {"A": 0.1}, "not exactly representable"),

@@ -60,6 +60,7 @@ def test_the_tile_need_not_be_described(bug, said):
 
 
 def test_products_of_libraries():
+    """The corner of a 128 x 64 x 64 product of normal numbers, from torch.matmul and a plain tl.dot loop."""
     z = np.load(DATA / "library-products.npz")
     A, B = z["A"], z["B"]
 

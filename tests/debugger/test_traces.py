@@ -132,3 +132,24 @@ def test_f64_products_beyond_the_range_of_a_float():
 def test_a_place_outside_is_refused(where, message):
     with pytest.raises(mmasim.OperandError, match=message):
         explain(hopper(MMA), 1, 1, **where)
+
+
+def test_the_scalar_sum_of_m8n8k4_names_its_terms():
+    A = np.tile([1, 2, 4, 8], (8, 1))
+    stages = explain(hopper("mma.m8n8k4.row.col.f16.f16.f16.f16"), A, 1, 16).stages
+    assert [[term.name for term in stage.terms] for stage in stages] == [
+        ["k=0", "k=1"],
+        ["C", "result of step 1"],
+        ["k=2", "k=3"],
+        ["result of step 2", "result of step 3"],
+        ["result of step 4"],
+    ]
+
+
+def test_an_element_of_a_large_ragged_product():
+    op, random = hopper(WGMMA), np.random.default_rng(0)
+    A, B, C = (random.normal(size=shape).astype(np.float16) for shape in ((700, 48), (48, 301), (700, 301)))
+    trace = explain(op, A, B, C, element=(690, 300))
+    assert trace.output.bits == bits(mmasim.gemm(A, B, C, instruction=op, rows=[690], columns=[300])).item()
+    # Row 690 is row 178 of its tile: 178 * 128 bytes on, in the chunk 0 ^ 178 % 8.
+    assert (trace.inputs[0].name, trace.inputs[0].place) == ("A[690, 0]", f"K step 0: tile + {178 * 128 + 2 * 16:#x}")
