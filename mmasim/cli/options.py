@@ -7,9 +7,7 @@ import typer
 InstructionOrFixture = Annotated[
     str, typer.Argument(metavar="INSTRUCTION", help="PTX text, a catalogue name, a CuTe atom, or a FIXTURE.npz.")
 ]
-Inputs = Annotated[
-    list[str] | None, typer.Argument(metavar="[INPUT]...", help="FILE.npz, NAME=FILE.npy or NAME=NUMBER.")
-]
+Inputs = Annotated[list[str] | None, typer.Argument(metavar="INPUT", help="FILE.npz, NAME=FILE.npy or NAME=NUMBER.")]
 ArchUnlessFixture = Annotated[
     str | None, typer.Option("--arch", metavar="ARCH", help="The chip, unless a fixture names it: H100, sm_90a, ...")
 ]
