@@ -1,11 +1,12 @@
 """Array types, and the one door through which users' arrays come in."""
 
+import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mmasim.errors import OperandError
+from mmasim.errors import Error, OperandError
 
 Array = NDArray[Any]
 
@@ -17,10 +18,10 @@ def as_array(value: object, name: str) -> Array:
     if type(value).__module__.startswith("cupy"):
         value = value.get()  # type: ignore[attr-defined]
     try:
-        array = np.asarray(value)
+        array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else np.asarray(value)
         if isinstance(value, list | tuple) and array.dtype == np.float64 and _all_integers(value):
             array = np.array(value, np.uint64)  # NumPy takes words on both sides of 2^63 for floats
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise OperandError(f"{name} is not an array: {error}") from None
     if array.dtype.kind not in "biufc" and array.dtype.type.__module__ != "ml_dtypes":
         raise OperandError(f"{name} must hold numbers of at most 64 bits, not {array.dtype}")
@@ -43,7 +44,7 @@ def _from_torch(tensor: Any, name: str) -> Array:
         same_width = {1: torch.uint8, 2: torch.int16}[tensor.element_size()]
         bits: Array = tensor.detach().view(same_width).numpy(force=True)
         return np.asarray(bits.view(getattr(ml_dtypes, type_name)))
-    except (TypeError, RuntimeError) as error:
+    except (TypeError, RuntimeError, KeyError) as error:
         raise OperandError(f"{name}: this {tensor.dtype} tensor has no NumPy form: {error}") from None
 
 
@@ -57,12 +58,22 @@ def raw_bits(value: object, name: str, width: int) -> Array:
     array = as_array(value, name)
     if array.dtype.kind not in "biu":
         raise OperandError(f"{name} must be integers holding raw bits, not {array.dtype}; see formats.to_bits")
+    if array.dtype.itemsize * 8 < width:
+        raise OperandError(f"{name} is {array.dtype}, but its words have {width} bits; pack or view it as uint{width}")
     if array.dtype.itemsize * 8 > width:
         wide = (array < -(1 << width - 1)) | (array >= 1 << width)
         if wide.any():
             raise OperandError(f"{first(name, wide)} = {int(array[wide][0]):#x} does not fit in {width} bits")
     words = array.astype(unsigned(width), copy=False)
     return words & (1 << width) - 1 if width % 8 else words
+
+
+def whole_number(value: Any, name: str) -> int:
+    """A Python int from any library's integer."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise OperandError(f"{name} must be an integer, not {value!r}") from None
 
 
 def first(name: str, mask: Array) -> str:
@@ -93,3 +104,12 @@ def flatten_batch(array: Array, batch: tuple[int, ...], core: int) -> Array:
     """Broadcast all but the last `core` dimensions to `batch`, and merge them into one."""
     shape = array.shape[array.ndim - core :]
     return np.broadcast_to(array, batch + shape).reshape(int(np.prod(batch)), *shape)
+
+
+def require_subnormals() -> None:
+    """Refuse to compute where another library has told the CPU to flush subnormals to zero."""
+    if (np.ones(1, np.uint32).view(np.float32) * np.float32(2)).view(np.uint32)[0] != 2:
+        raise Error(
+            "this thread flushes subnormals to zero (torch.set_flush_denormal, or a library built with "
+            "-ffast-math), which would corrupt the results; turn that off"
+        )

@@ -50,10 +50,10 @@ def _matching(text: str) -> list[Chip]:
         return [chip for chip in CHIPS if chip.sm == int(number[1] + number[2])]
     # Names are searched for, so that a driver's "NVIDIA H100 80GB HBM3" works.
     words = _words(text)
-    named = [(len(_words(name)), chip) for chip in CHIPS for name in chip.products if _words(name) in words]
-    longest = max((length for length, _ in named), default=0)
-    by_product = list(dict.fromkeys(chip for length, chip in named if length == longest))
-    return by_product or [chip for chip in CHIPS if _words(chip.generation) in words]
+    by_product = [chip for chip in CHIPS if any(_words(name) in words for name in chip.products)]
+    by_generation = [chip for chip in CHIPS if _words(chip.generation) in words]
+    agree = len(by_product) == 1 and (not by_generation or by_product[0] in by_generation)
+    return by_product if agree else [chip for chip in CHIPS if chip in by_product + by_generation]
 
 
 def find(arch: str | int | Chip) -> Chip:

@@ -20,6 +20,7 @@ from mmasim.errors import Error, FileError
 PathLike = str | os.PathLike[str]
 MOST_BYTES = 1 << 31  # of the arrays in one file, uncompressed
 _MOST_ARRAYS = 64
+_NO_ML_DTYPES = "NumPy does not keep ml_dtypes types; save the values as float32, or the raw bits"
 _DAMAGE = (
     ValueError,
     TypeError,
@@ -69,11 +70,14 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
 def _read_array(stream: IO[bytes], size: int) -> Array:
     """Read one .npy stream of `size` bytes, believing its header only that far."""
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
+    try:
+        shape, _, dtype = read_header(stream)
+    except ValueError as error:
+        raise ValueError(_NO_ML_DTYPES if "descr is not a valid dtype" in str(error) else error) from None
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded")
     if dtype.kind == "V":
-        raise ValueError("NumPy does not keep ml_dtypes types; save the values as float32, or the raw bits")
+        raise ValueError(_NO_ML_DTYPES)
     if math.prod(shape) * dtype.itemsize > size:
         raise ValueError(f"it declares an array of shape {list(shape)} in {size} bytes")
     stream.seek(0)
@@ -86,6 +90,8 @@ def require_size(size: int, what: object) -> None:
 
 
 def read_npy(path: PathLike) -> Array:
+    if Path(path).suffix.lower() == ".npz":
+        raise FileError(f"{path} is an archive of arrays, and this takes one array in a .npy file")
     with reading(path, "a usable .npy file"), Path(path).open("rb") as stream:
         size = Path(path).stat().st_size
         require_size(size, path)

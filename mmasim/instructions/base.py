@@ -92,6 +92,8 @@ class Instruction(ABC):
         named = [source for source in self.a_sources if A_SOURCES[source][1] in operands]
         if len(named) > 1:
             raise OperandError(f"pass only one of {either((A_SOURCES[source][1] for source in named), 'and')}")
+        if named == ["memory"] and self.a_sources[0] != "memory":  # its result would pass for registers
+            raise OperandError(f"{self.name} takes registers on {self.arch}; for a_mem, ask for a_from='memory' or :MM")
         return self.taking_a_from((named or self.a_sources)[0])
 
     @cached_property
@@ -124,7 +126,9 @@ class Instruction(ABC):
             )
         if operand.lower() != "e":
             return fragment
-        return replace(fragment, copy=int(self.operands["selector"].convert(selector)))
+        if (chosen := self.operands["selector"].convert(selector)).ndim:
+            raise OperandError("a fragment has one selector, not an array of them")
+        return replace(fragment, copy=int(chosen))
 
     def execute(self, **operands: Any) -> Array:
         """Run the instruction on raw registers and memory. Leading dimensions are a batch, and broadcast."""

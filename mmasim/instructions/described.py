@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from mmasim.arrays import Array, broadcast_batch, flatten_batch, leading
+from mmasim.arrays import Array, broadcast_batch, flatten_batch, leading, whole_number
 from mmasim.descriptors import TCGEN05, Table, smem
 from mmasim.descriptors.tiles import Extent, Tile
 from mmasim.errors import DescriptorError, OperandError
@@ -120,14 +120,14 @@ class Described(Multiply):
         *,
         swizzle: str | int | None = "128B",
         major: str | None = None,
-        address: int = 0,
+        address: int | None = None,
         smem: object = None,
     ) -> Placed:
         """Lay a tile of "a" [..., M, K] or "b" [..., K, N] into shared memory, and return its descriptors.
 
         The tile may span several instructions each way. A sparse A is given compressed. `major` is "K" unless an
         instruction descriptor says otherwise. `smem` is an image to start from; the one returned is a copy, grown
-        as needed.
+        as needed. Without an `address`, the tile follows that image, on a 1024-byte boundary.
         """
         if (operand := str(operand).lower()) not in ("a", "b"):
             raise OperandError(f"place takes the operand 'a' or 'b', not {operand!r}")
@@ -138,5 +138,11 @@ class Described(Multiply):
             {operand: leading(codes, (None, None), operand), "smem": leading(image, (*ctas, None), "smem")}
         )
         codes = flatten_batch(codes if operand == "a" else codes.swapaxes(-1, -2), batch, 2)
-        image, descriptors = self._lay(operand, codes, flatten_batch(image, batch + ctas, 1), swizzle, major, address)
+        size = image.shape[-1]
+        start = size + -size % shared.LONGEST_PERIOD if address is None else whole_number(address, "address")
+        image, descriptors = self._lay(operand, codes, flatten_batch(image, batch + ctas, 1), swizzle, major, start)
+        if image.shape[1] > max(size, self.chip.smem_bytes):
+            raise DescriptorError(
+                f"the tile ends at byte {image.shape[1]}, and a block on {self.arch} has {self.chip.smem_bytes}"
+            )
         return Placed(image.reshape(*batch, *ctas, image.shape[1]), descriptors)

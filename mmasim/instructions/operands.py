@@ -74,6 +74,13 @@ class Operand:
             raise OperandError(
                 f"{self.name} must be {self.dtype}, not {array.dtype}; pass {self.name}.view('{self.dtype}')"
             )
+        if (
+            array.dtype.kind in "iu"
+            and array.itemsize < 4
+            and not self.container
+            and self.kind in ("scalar", "registers")
+        ):
+            array = array.astype(np.int64)  # an address or a count, and not packed bits
         return raw_bits(array, self.name, self.bits)
 
     def from_values(self, values: object) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mmasim.arithmetic import Product, Terms
-from mmasim.arrays import Array
+from mmasim.arrays import Array, as_array
 from mmasim.chips import Chip
 from mmasim.descriptors import WGMMA, Table
 from mmasim.descriptors.tiles import Extent, is_mn_major
@@ -81,7 +81,8 @@ class Wgmma(Described):
         # Code that serves every form passes neutral values for immediates that this one lacks.
         neutral = {"scale_a": 1, "scale_b": 1, "trans_a": 0, "trans_b": 0}
         form = self.form_for([name for name, value in operands.items() if value is not None])
-        idle = {x for x in neutral.keys() & operands.keys() - form.operands.keys() if np.all(operands[x] == neutral[x])}
+        lacking = [x for x in neutral if operands.get(x) is not None and x not in form.operands]
+        idle = {x for x in lacking if (as_array(operands[x], x) == neutral[x]).all()}
         return super().prepare({name: value for name, value in operands.items() if name not in idle})
 
     def _read(self, operand: str, state: State) -> Array:

@@ -13,6 +13,7 @@ from mmasim.errors import DescriptorError, either
 
 CHUNK = 16
 ADDRESS_BITS = 18
+LONGEST_PERIOD = 1024  # of any swizzle, so that moving data by a multiple of this changes nothing
 _CHUNK_TYPE = np.dtype((np.void, CHUNK))
 
 

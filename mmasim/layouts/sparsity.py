@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmasim.arrays import Array, as_array, first, raw_bits
+from mmasim.arrays import Array, as_array, first
 from mmasim.errors import OperandError
 from mmasim.formats import Format, decode, get, to_bits
 
@@ -131,7 +131,7 @@ def decompress(values: object, metadata: object, fmt: str | Format, *, pairs: bo
     """The inverse of `compress`. Descending nibbles are accepted."""
     fmt = get(fmt)
     pattern, stored = _pattern(fmt, pairs), np.atleast_1d(to_bits(values, fmt))
-    nibbles = np.atleast_1d(raw_bits(as_array(metadata, "metadata").astype(np.int64), "metadata", 4))
+    nibbles = np.atleast_1d(to_bits(metadata, "u4", "metadata"))
     if (bad := ~np.isin(nibbles, pattern.nibbles + (DESCENDING if pattern.group > 2 else ()))).any():
         raise OperandError(f"{first('metadata', bad)} = {nibbles[bad][0]:#x} describes no {pattern.name} matrix")
     columns = pattern.columns(nibbles)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mmasim.instructions import Instruction, Operand
+from mmasim.layouts.shared import LONGEST_PERIOD
 from mmasim.ptx import tensor_memory
 
 ENTRY = "run"
-IMAGE_ALIGNMENT = 1024  # the longest swizzle period, so that moving an image changes no swizzle
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def frame(op: Instruction, body: list[str]) -> Kernel:
     lines += [*(tensor_memory.release(op.cta_group) if has_tmem else ()), "ret;"]
     header = (
         f".version {op.chip.ptx_version}\n.target {op.arch}\n.address_size 64\n\n"
-        f".extern .shared .align {IMAGE_ALIGNMENT} .b8 image[];\n\n"
+        f".extern .shared .align {LONGEST_PERIOD} .b8 image[];\n\n"
         f".visible .entry {ENTRY}({', '.join(parameters)})\n.reqntid {threads}\n"
     ) + (f".reqnctapercluster {op.cta_group}\n" if op.cta_group > 1 else "")
     text = header + "{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"

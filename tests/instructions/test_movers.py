@@ -87,3 +87,11 @@ def test_other_chips_say_that_the_wmma_map_is_unknown():
     ):
         with pytest.raises(mmasim.NotModelledError, match="map of sm_80 is unknown"):
             call()
+
+
+def test_a_result_in_memory_is_never_taken_for_registers():
+    a, b = np.tile(np.arange(32, dtype="f2")[:, None], 16), np.ones((8, 16), "f2")
+    with pytest.raises(mmasim.OperandError, match="a_from='memory'"):
+        hopper("wmma.mma.row.col.m32n8k16.f32.f32").execute(a_mem=a, b_mem=b)
+    op = hopper("wmma.mma.row.col.m32n8k16.f32.f32:MM")
+    assert op.to_matrix(op.execute(a_mem=a, b_mem=b))[:3, 0].tolist() == [0, 16, 32]

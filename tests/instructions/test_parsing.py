@@ -166,3 +166,40 @@ def test_only_mmasim_errors_escape_the_parser(text):
         assert str(error)
     else:
         assert mmasim.instruction(op.name, arch="sm_75") == op
+
+
+@pytest.mark.parametrize(
+    ("text", "arch", "message"),
+    [
+        (f"ldmatrix.m8n8.x4.b16 {{a}}, [p]; {MMA} {{d}}, {{a}}, {{b}}, {{c}};", "T4", "sm_75 does not have"),
+        ("cvt.rn.f16.f32 h, f; mma.m16n8k17.row.col.f32.f16.f16.f32;", "H100", "not an instruction"),
+        (f"{WGMMA} {{d}}, da, db, p; {WGMMA} {{d}}, {{a}}, db, p;", "H100", "several instructions"),
+        ("SM80_16x8x16_F32F16F16F32_TN, Copy_Atom<SM75_U32x4_LDSM_N>", "H100", "several instructions"),
+        ("ldmatrix.m8n8.x4.global.b16", "H100", "not an instruction"),
+        ("cvt.f32.f16", "H100", "that mmasim models"),
+        ("wgmma.mma_async.m64n12k16.f32.f16.f16", "H100", r"nearest are \S+m64n(8|16)k16"),
+        (MMA, "RTX A6000 Ada", "ambiguous"),
+        (MMA, "H100,T4", "ambiguous"),
+    ],
+)
+def test_nothing_in_a_text_is_passed_over(text, arch, message):
+    with pytest.raises(mmasim.InstructionError, match=message):
+        name(text, arch)
+
+
+def test_comments_and_defaults_are_passed_over():
+    assert name("// SM80_16x8x8_F32F16F16F32_TN\nusing Atom = SM80_16x8x16_F32F16F16F32_TN;") == MMA
+    assert name(f"cvt.u32.u64 r, p; {WGMMA} {{d}}, da, db, 1, 1, 1;") == WGMMA + ":SS"
+
+
+@pytest.mark.parametrize(
+    ("text", "lost"),
+    [
+        ("SM90_64x8x16_F32F16F16_SS<GMMA::Major::K, GMMA::Major::K, GMMA::ScaleIn::Neg>", "scale_a=-1 or scale_b=-1"),
+        ("mma.sp.m16n8k32.row.col.f32.f16.f16.f32 {d}, {a}, {b}, {c}, e, 0x01U;", "selector=1"),
+        (f'asm("{WGMMA} {{%0}}, %1, %2, 1, %3, 1, 0, 0;" : "+f"(d) : "l"(f(a)), "l"(b), "n"(-1));', "scale_a=-1"),
+    ],
+)
+def test_immediates_in_any_spelling_warn(text, lost):
+    with pytest.warns(UserWarning, match=lost):
+        name(text)

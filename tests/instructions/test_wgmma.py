@@ -101,3 +101,21 @@ def test_immediates_that_a_form_lacks():
     ):
         with pytest.raises(mmasim.OperandError, match=message):
             op.execute(**operands, **extra)
+
+
+def test_a_second_tile_follows_the_first_unless_told_otherwise():
+    smem, _ = OP.place("a", A[:64, :16], swizzle="32B")
+    assert WGMMA.decode(OP.place("b", B[:16, :16], smem=smem).descriptors[0, 0])["start_address"] == 2048
+    assert len(OP.place("b", B[:16, :16], address=np.uint16(64512)).smem) == 64512 + 2048
+    for address, message in (("0x400", "must be an integer"), (240 << 10, "a block on sm_90a has 232448")):
+        with pytest.raises(mmasim.OperandError, match=message):
+            OP.place("b", B[:16, :16], address=address)
+
+
+def test_words_narrower_than_their_operand_are_refused():
+    operands = OP.to_operands(A[:64, :16], B[:16, :16])
+    with pytest.raises(mmasim.OperandError, match="desc_a is uint32, but its words have 64 bits"):
+        OP.execute(**operands | {"desc_a": np.uint32(0)})
+    with pytest.raises(mmasim.OperandError, match="words have 32 bits"):
+        mmasim.formats.unpack(np.uint16([0x3C00, 0x3C00]), "f16")
+    assert (OP.execute(**operands | {"smem": operands["smem"].tobytes()}) == OP.execute(**operands)).all()

@@ -12,7 +12,7 @@ _MOST_PRINTED = 1 << 20
 
 def command(
     text: InstructionText,
-    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="FILE.npz, NAME=FILE.npy or NAME=INTEGER.")],
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="FILE.npz, NAME=FILE.npy or NAME=NUMBER.")],
     arch: Arch,
     bits: Annotated[bool, typer.Option("--bits", help="Inputs and result are raw bits, not values.")] = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE.npy", help="Save the result.")] = None,
@@ -40,6 +40,8 @@ def command(
     from mmasim.instructions import instruction
     from mmasim.render.text import grids, hexadecimal
 
+    if output and output.suffix.lower() != ".npy":
+        raise typer.BadParameter("the result is one array, so the name must end in .npy", param_hint="--output")
     call = running.call(instruction(text, arch=arch, a_from=a_from, idesc=idesc), read_named(inputs), bits, gpu)
     op, shown, status = call.op, call.shown, Status.FINE
     data: dict[str, Any] = {

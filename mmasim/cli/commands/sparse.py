@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mmasim.cli.common import Arch, Idesc, InstructionText, Json, Selector, emit
+from mmasim.cli.common import Arch, Idesc, InstructionText, Json, Selector, Status, emit
 from mmasim.errors import OperandError
 
 
@@ -21,10 +21,11 @@ def command(
     bits: Annotated[bool, typer.Option("--bits", help="A holds raw bits, not values.")] = False,
     idesc: Idesc = None,
     as_json: Json = False,
-) -> None:
+) -> Status:
     """Show the metadata words of a sparse matrix, or read such words back.
 
-    With neither a matrix nor words, show which lane describes which rows and columns.
+    With neither a matrix nor words, show which lane describes which rows and columns. The exit status is 1 if
+    the words hold an undefined nibble.
 
     \b
     Example: mmasim sparse mma.sp.m16n8k32.row.col.f32.f16.f16.f32 A.npy --arch A100 --selector 1
@@ -45,6 +46,8 @@ def command(
         raise OperandError(f"{op.name} is not sparse; `mmasim list '\\.sp' --arch {op.arch}` lists those that are")
     if matrix and words is not None:
         raise OperandError("give a matrix or --words, not both")
+    if (prune or bits) and not matrix:
+        raise OperandError("--prune and --bits describe a matrix, and none is given")
     nibbles = None
     if matrix:
         a = numbers(files.read_npy(matrix), op.product.a, "A", bits)
@@ -62,8 +65,15 @@ def command(
             tmem.flat[cells] = read_words(words, len(cells))
         described = tmem_metadata.describe(op, tmem)
         listing = tmem_metadata.text(described) if words is None else metadata.text(described, read_back=True)
-        return emit(as_json, described, listing)
+        emit(as_json, described, listing)
+        return Status.MISMATCH if described.get("undefined") else Status.FINE
     fragment = op.fragment("e", selector=selector)
     e = None if nibbles is None else fragment.pack(nibbles) * fragment.used[:, 0]
-    described = metadata.describe(op, fragment, e if words is None else read_words(words, op.threads))
-    return emit(as_json, described, metadata.text(described, read_back=words is not None))
+    if words is not None:
+        e = read_words(words, op.threads)
+        filled = [each for each in op.operands["selector"].choices if op.fragment("e", selector=each).unpack(e).any()]
+        if filled and selector not in filled:
+            raise OperandError(f"the lanes of selector {selector} are all zero; pass --selector {filled[0]}")
+    described = metadata.describe(op, fragment, e)
+    emit(as_json, described, metadata.text(described, read_back=words is not None))
+    return Status.MISMATCH if described.get("undefined") else Status.FINE

@@ -1,0 +1,131 @@
+"""From what people write or paste to the instructions that it names."""
+
+import re
+from typing import cast
+
+from mmasim import chips
+from mmasim.chips import Chip
+from mmasim.errors import InstructionError, either, warn
+from mmasim.instructions import cute, mma, syntax, tcgen05
+from mmasim.instructions.base import A_SOURCES, Instruction
+from mmasim.instructions.catalogue import catalog, look_up
+from mmasim.instructions.complex import ComplexAtom
+
+_LONGEST_TEXT = 100_000
+_SUFFIXES = {suffix: source for source, (suffix, _) in A_SOURCES.items()}
+_TEMPLATE_ARGUMENTS = {
+    "Major::MN": "trans_a=1 or trans_b=1 for Major::MN",
+    "ScaleIn::Neg": "scale_a=-1 or scale_b=-1 for ScaleIn::Neg",
+    "SparseSel::One": "selector=1",
+}
+
+
+def _warn_of(lost: list[str]) -> None:
+    """Immediates are arguments of `execute`, so pasted ones must not get lost in silence."""
+    if lost:
+        warn(f"the text names only the form; pass {either(lost, 'and')} to execute", UserWarning)
+
+
+def _with_tcgen05_operands(op: Instruction, operands: list[str]) -> Instruction:
+    """An instruction descriptor that is written out binds the instruction."""
+    numbers = {i: number for i, text in enumerate(operands) if (number := syntax.literal(text)) is not None}
+    if isinstance(op, tcgen05.UnboundMma) and (at := 3 + bool(op.qualifiers.sparse)) in numbers:
+        op = op.bind(numbers.pop(at))
+    _warn_of([f"the operand {operands[i]}" for i in numbers])
+    return op
+
+
+def _with_operands(op: Instruction, operands: list[str]) -> Instruction:
+    """Pasted operands say where A comes from."""
+    if len(operands) < 3 or op.family.startswith(("wmma", "cvt")):
+        return op
+    if op.a_sources:
+        op = op.taking_a_from({"{": "registers", "[": "tmem"}.get(operands[1][0], "smem"))
+    if op.family.startswith("tcgen05"):
+        return _with_tcgen05_operands(op, operands)
+    if "byte_id_a" in op.operands:  # ..., sf_a, {byte-id, thread-id}, sf_b, {byte-id, thread-id}
+        operands = [*operands[:-4], *(part for pair in operands[-3::2] for part in pair.strip("{}").split(","))]
+    arrays = (3 if op.family.startswith("wgmma") else 4) + (".sp" in op.family)
+    pasted = zip((each for each in op.operands.values() if each.choices), map(syntax.literal, operands[arrays:]))
+    _warn_of([f"{each.name}={number}" for each, number in pasted if number not in (None, each.default)])
+    return op
+
+
+def _from_ptx(pasted: syntax.Pasted, chip: Chip) -> Instruction:
+    op = look_up(pasted.spelling, chip)
+    for suffix in pasted.suffixes:
+        if suffix[0].isdigit():
+            op = op.bind(suffix)
+        elif suffix.upper() in _SUFFIXES:
+            op = op.taking_a_from(_SUFFIXES[suffix.upper()])
+        else:
+            raise InstructionError(f"unknown suffix :{suffix} after {op.ptx}; choose {either(_SUFFIXES)}")
+    return _with_operands(op, pasted.operands)
+
+
+def _from_atom(atom: cute.Atom, chip: Chip) -> Instruction:
+    op = look_up(atom.ptx, chip).taking_a_from(atom.a_from)
+    if not atom.stages:
+        return op
+    real = cast(mma.Mma, op)
+    return ComplexAtom(ptx=op.ptx, family="complex", chip=chip, atom=atom.name, real=real, stages=atom.stages)
+
+
+def _from_cute(text: str, chip: Chip) -> list[Instruction]:
+    pieces = re.split(r"(?<![\w:])(?=[\w:]*(?:SM\d+_|MMA_\d))", syntax.uncommented(text), flags=re.IGNORECASE)
+    atoms = [atom for piece in pieces if (atom := cute.translate(piece))]
+    if atoms:
+        _warn_of([meaning for argument, meaning in _TEMPLATE_ARGUMENTS.items() if argument in text])
+    return [_from_atom(atom, chip) for atom in atoms]
+
+
+def instruction(
+    text: str, *, arch: str | int | Chip, a_from: str | None = None, idesc: int | str | None = None
+) -> Instruction:
+    """Return the instruction that a PTX text, a catalogue name or a CuTe atom names, as this chip runs it.
+
+    `a_from` is "registers", "smem" or "tmem", for a text that can take A from several places. `idesc` is the
+    instruction descriptor that gives a tcgen05.mma its shape and types.
+    """
+    chip = chips.find(arch)
+    if not isinstance(text, str) or len(text) > _LONGEST_TEXT:
+        raise InstructionError(f"an instruction is a text of at most {_LONGEST_TEXT} characters")
+    found = [_from_ptx(pasted, chip) for pasted in syntax.spellings(text)] or _from_cute(text, chip)
+    if len(names := dict.fromkeys(op.name for op in found)) > 1:
+        raise InstructionError(f"the text holds several instructions, {either(names, 'and')}; pass one")
+    op = (found[0] if found else look_up(text.strip() or "''", chip)).taking_a_from(a_from)
+    return op if idesc is None else op.bind(idesc)
+
+
+def _named(pattern: str, chip: Chip) -> list[Instruction]:
+    op = instruction(pattern, arch=chip)
+    return [each for each in catalog(chip) if each.ptx == op.ptx] if op.name == op.ptx else [op]
+
+
+def _short(op: Instruction) -> str:
+    return op.name.replace(".sync.aligned", "")
+
+
+def select(pattern: str | None, *archs: str | int | Chip) -> list[Instruction]:
+    """The forms of these chips that an instruction text names, or else whose name a regular expression finds."""
+    wanted = [chips.find(arch) for arch in archs]
+    everything = [op for chip in wanted for op in catalog(chip)]
+    if not pattern:
+        return everything
+    named, refusal = [], None
+    for chip in wanted if syntax.is_whole(pattern) or cute.translate(pattern) else ():
+        try:
+            named += _named(pattern, chip)
+        except InstructionError as error:
+            refusal = error
+    if named:
+        return named
+    hint = "a pattern is a regular expression, such as 'wgmma.*bf16'"
+    try:
+        expression = re.compile(pattern, re.IGNORECASE)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise refusal or InstructionError(f"{pattern!r} is not valid ({error}); {hint}") from None
+    if matches := [op for op in everything if expression.search(op.name) or expression.search(_short(op))]:
+        return matches
+    place = f" on {wanted[0].target}" if len(wanted) == 1 else ""
+    raise refusal or InstructionError(f"no instruction{place} matches {pattern!r}; {hint}")

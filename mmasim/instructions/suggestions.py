@@ -1,0 +1,31 @@
+"""The legal spellings nearest to a mistyped one."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+from mmasim.instructions import syntax
+from mmasim.instructions.base import Instruction
+
+
+def _is_sparse(key: syntax.Key) -> bool:
+    return any(part.split("::")[0] == "sp" for part in key[3])
+
+
+def _sizes(spelling: str) -> list[int]:
+    return [int(size) for shape in re.findall(r"m(\d{1,4})n(\d{1,4})k(\d{1,4})", spelling.lower()) for size in shape]
+
+
+def nearest(spelling: str, candidates: Iterable[Instruction]) -> list[str]:
+    """The three texts most like one that is not legal."""
+    wanted = syntax.key(spelling)
+
+    def likeness(ptx: str) -> tuple[float, int, float]:
+        found = syntax.key(ptx)
+        same = sum(x == y for part in (1, 2) for x, y in zip(wanted[part], found[part])) + (wanted[0] == found[0])
+        flags = len({*wanted[3]} & {*found[3]}) - len({*wanted[3]} ^ {*found[3]}) / 2
+        flags -= 3 * (_is_sparse(wanted) != _is_sparse(found))
+        distance = sum(abs(x - y) for x, y in zip(_sizes(spelling), _sizes(ptx)))
+        return same + flags, -distance, difflib.SequenceMatcher(None, spelling.lower()[:200], ptx).quick_ratio()
+
+    return sorted(dict.fromkeys(op.ptx for op in candidates), key=likeness, reverse=True)[:3]
