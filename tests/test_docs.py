@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from tests import coverage_table
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,3 +45,7 @@ def test_links(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_coverage_table_is_current():
+    assert coverage_table.TABLE.search(coverage_table.PAGE.read_text())[0] == coverage_table.table()

@@ -3,12 +3,11 @@
 import os
 from functools import partial
 
-import numpy as np
-
 from mmasim.arithmetic import expansions, reference
 from mmasim.arithmetic.rules import FmaChain, FusedSum, GroupedSum, IntegerSum, Rule, ScalarF32, ThroughF32, WidenedFp8
 from mmasim.arithmetic.terms import Terms
 from mmasim.arrays import Array
+from mmasim.arrays import require_subnormals as require_subnormals
 from mmasim.errors import Error, either
 
 ENGINES = ("reference", "numba")
@@ -24,15 +23,6 @@ def choose(rule: Rule, products: int) -> str:
     if engine not in ENGINES:
         raise Error(f"MMASIM_ENGINE is {engine!r}; set it to {either(ENGINES)}, or unset it")
     return engine
-
-
-def require_subnormals() -> None:
-    """Refuse to compute where another library has told the CPU to flush subnormals to zero."""
-    if (np.ones(1, np.uint32).view(np.float32) * np.float32(2)).view(np.uint32)[0] != 2:
-        raise Error(
-            "this thread flushes subnormals to zero (torch.set_flush_denormal, or a library built with "
-            "-ffast-math), which would corrupt the results; turn that off"
-        )
 
 
 def multiply(rule: Rule, terms: Terms, engine: str | None = None) -> Array:

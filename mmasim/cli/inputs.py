@@ -14,7 +14,23 @@ from mmasim.errors import FileError, OperandError
 from mmasim.formats import Format
 
 _MOST_TEXT = 1 << 20
-_REAL = re.compile(r"[-+]?((\d+\.\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]\d+|inf|nan)", re.IGNORECASE)
+_REAL = re.compile(r"[-+]?((\d+\.\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]?\d{1,3}|inf|nan)")
+_BARE_HEX = re.compile(r"[\da-f]{8}|[\da-f]{16}")
+_INTEGER = re.compile(r"[-+]?(0[xb][\w'`]+|\d[\d_']*[ul]*)")
+
+
+def _number(text: str) -> Array | None:
+    """Hex comes out unsigned, which stands for raw bits."""
+    text = text.strip().lower()
+    if _BARE_HEX.fullmatch(text):
+        return np.array(parse_word(text, 4 * len(text)), np.uint64)
+    if _REAL.fullmatch(text):
+        return np.array(float(text))
+    if not _INTEGER.fullmatch(text):
+        return None
+    word = np.array(parse_word(text, 64), np.uint64)
+    signed = text.startswith("-") or (text.removeprefix("+").isdigit() and word < 1 << 63)
+    return word.view(np.int64) if signed else word
 
 
 def _named(argument: str) -> Iterator[tuple[str, Array]]:
@@ -25,24 +41,26 @@ def _named(argument: str) -> Iterator[tuple[str, Array]]:
         yield from files.read_npz(value).items()
     elif value.lower().endswith(".npy"):
         yield name, files.read_npy(Path(value).expanduser())
-    elif equals and _REAL.fullmatch(value.strip()):
-        yield name, np.array(float(value))
-    elif equals and "." not in value:
-        # Unsigned stands for raw bits, which is what hex usually is.
-        word, text = np.array(parse_word(value, 64), np.uint64), value.strip()
-        signed = text.startswith("-") or (text.removeprefix("+") == str(word) and word < 1 << 63)
-        yield name, word.view(np.int64) if signed else word
+    elif equals and (number := _number(value)) is not None:
+        yield name, number
     else:
         raise FileError(f"{argument!r} is not an input; give FILE.npz, NAME=FILE.npy or NAME=NUMBER")
 
 
-def read_named(arguments: list[str]) -> dict[str, Array]:
-    """Arrays by lower-case name, from FILE.npz, NAME.npy, NAME=FILE.npy and NAME=NUMBER."""
-    arrays: dict[str, Array] = {}
+class Named(dict[str, Array]):
+    """Arrays by lower-case name."""
+
+    capitals = False  # A or B was written so, as matrices are and registers are not
+
+
+def read_named(arguments: list[str]) -> Named:
+    """From FILE.npz, NAME.npy, NAME=FILE.npy and NAME=NUMBER."""
+    arrays = Named()
     for name, array in (pair for argument in arguments for pair in _named(argument)):
         if name.lower() in arrays:
             raise OperandError(f"{name} is given twice")
         arrays[name.lower()] = array
+        arrays.capitals |= name in ("A", "B")
     return arrays
 
 

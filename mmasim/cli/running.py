@@ -5,10 +5,11 @@ from typing import Any
 
 from mmasim.arrays import Array
 from mmasim.cli.inputs import numbers, storable
-from mmasim.errors import OperandError
+from mmasim.errors import OperandError, either
 from mmasim.instructions import Instruction, Multiply, Operand
 
-_MATRICES = {"a": "A", "b": "B", "c": "C", "keep": "keep", "sf_a": "sf_a", "sf_b": "sf_b"}
+MATRICES = {"a": "A", "b": "B", "c": "C", "keep": "keep", "sf_a": "sf_a", "sf_b": "sf_b"}
+_SETTINGS = ("selector", "scale_a", "scale_b", "scale_d", "enable_input_d", "scale_input_d")  # these move no data
 
 
 @dataclass(frozen=True)
@@ -19,15 +20,13 @@ class Call:
 
 
 def _are_matrices(op: Instruction, arrays: dict[str, Array]) -> bool:
-    """No instruction's A and B both have the shapes of their registers."""
-    if not hasattr(op, "m") or not {"a", "b"} <= arrays.keys() <= _MATRICES.keys():
-        return False
-    fits = [arrays["a"].shape[-2:] == (op.m, op.k), arrays["b"].shape[-2:] == (op.k, op.n)]
-    return (
-        all(fits)
-        or "b" not in op.form_for(arrays).operands
-        or any(arrays[x].shape[-2:-1] != (op.threads,) for x in "ab")
-    )
+    """Capitals say so. Otherwise shapes do, since no instruction's A and B both have those of their registers."""
+    if not hasattr(op, "m") or getattr(arrays, "capitals", False):
+        return hasattr(op, "m")
+    shapes = {x: arrays[x].shape[-2:] for x in "ab" if x in arrays}
+    fit = [shape == {"a": (op.m, op.k), "b": (op.k, op.n)}[x] for x, shape in shapes.items()]
+    by_lane = [x in op.form_for(arrays).operands and shape[:1] == (op.threads,) for x, shape in shapes.items()]
+    return fit == [True, True] or not all(by_lane)
 
 
 def _holds_numbers(operand: Operand) -> bool:
@@ -40,7 +39,15 @@ def _holds_numbers(operand: Operand) -> bool:
 
 
 def _matrices(op: Instruction, arrays: dict[str, Array], bits: bool, for_gpu: bool) -> Call:
-    given: dict[str, Any] = {_MATRICES[name]: array for name, array in arrays.items()}
+    given: dict[str, Any] = {MATRICES[name]: array for name, array in arrays.items() if name in MATRICES}
+    settings = {name: array for name, array in arrays.items() if name not in MATRICES}
+    taken = [name for name in _SETTINGS if name in op.operands]
+    if missing := [name for name in "AB" if name not in given]:
+        raise OperandError(f"give the matrix {either(missing, 'and')}, as in {missing[0]}=FILE.npy")
+    if unknown := [name for name in settings if name not in taken]:
+        raise OperandError(
+            f"{unknown[0]} does not go with matrices; pass only {either(['A', 'B', 'C', *taken], 'and')}"
+        )
     if not isinstance(op, Multiply):
         if bits or for_gpu:
             raise OperandError(f"--bits and --gpu take the operands of {op.name} as registers, not as complex matrices")
@@ -49,8 +56,9 @@ def _matrices(op: Instruction, arrays: dict[str, Array], bits: bool, for_gpu: bo
     for name, fmt in {"A": p.a, "B": p.b, "C": p.c, "sf_a": p.scale, "sf_b": p.scale}.items():
         if name in given and fmt:
             given[name] = numbers(given[name], fmt, name, bits)
-    d = op(**given)
-    return Call(op.form_for(), d.view(p.d.bits_dtype) if bits else d, op.to_operands(**given) if for_gpu else None)
+    operands = op.to_operands(**given) | settings if for_gpu or settings else None
+    d = op.to_matrix(op.execute(**operands)) if operands and settings else op(**given)
+    return Call(op.form_for(), d.view(p.d.bits_dtype) if bits else d, operands)
 
 
 def call(op: Instruction, arrays: dict[str, Array], bits: bool, for_gpu: bool) -> Call:

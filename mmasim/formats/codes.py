@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mmasim.arrays import Array, raw_bits
+from mmasim.arrays import Array, raw_bits, require_subnormals
 from mmasim.formats.table import Format, get
 
 
@@ -14,6 +14,7 @@ def from_bits(bits: object, fmt: str | Format) -> Array:
 
 def decode(bits: object, fmt: str | Format) -> Array:
     """Return the exact values of raw codes, as float64 or int64. tf32 loses its low 13 bits first."""
+    require_subnormals()
     fmt = get(fmt)
     codes = raw_bits(bits, "bits", fmt.bits)
     if fmt.ignored_bits:

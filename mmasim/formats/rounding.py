@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mmasim.arrays import Array, as_array, first
+from mmasim.arrays import Array, as_array, first, require_subnormals
 from mmasim.errors import OperandError, either
 from mmasim.formats.codes import decode
 from mmasim.formats.table import F64, UE4M3, Format, get
@@ -73,11 +73,20 @@ def _round_integers(values: Array, fmt: Format, mode: str) -> Array:
 def exact_float64(array: Array, name: str) -> Array:
     if array.dtype.kind == "c":
         raise OperandError(f"{name} is complex; only the complex f64 atoms take complex matrices")
+    require_subnormals()
     with np.errstate(invalid="ignore", over="ignore"):
         values = array.astype(np.float64)
         if array.dtype.itemsize >= 8 and (lost := (values.astype(array.dtype) != array) & ~np.isnan(values)).any():
             raise OperandError(f"{first(name, lost)} = {array[lost][0]} has more precision than float64")
     return values
+
+
+def _refuse_raw_bits(array: Array, fmt: Format, name: str) -> None:
+    if fmt.is_float and array.dtype.kind == "u":
+        raise OperandError(
+            f"{name} is {array.dtype}, which looks like raw bits; reinterpret it with "
+            f"formats.from_bits({name}, '{fmt}'), or convert it to a float type"
+        )
 
 
 def round_to(values: object, fmt: str | Format, mode: str = "rn", *, satfinite: bool = False) -> Array:
@@ -87,7 +96,9 @@ def round_to(values: object, fmt: str | Format, mode: str = "rn", *, satfinite: 
     the largest finite value. Without it, overflow gives infinity, or NaN where the format has only that, and
     is an error where it has neither.
     """
-    fmt, exact = get(fmt), exact_float64(as_array(values, "values"), "values")
+    fmt, array = get(fmt), as_array(values, "values")
+    _refuse_raw_bits(array, fmt, "values")
+    exact = exact_float64(array, "values")
     if mode not in MODES:
         raise OperandError(f"unknown rounding mode {mode!r}; choose {either(MODES)}")
     if fmt.is_float and not fmt.signed and (negative := exact < 0).any():
@@ -120,17 +131,16 @@ def to_bits(values: object, fmt: str | Format, name: str = "values") -> Array:
     if array.dtype == fmt.dtype and fmt is not UE4M3:  # ue4m3 borrows a type that has a sign
         bits = array.view(fmt.bits_dtype)
         return np.asarray(bits & (1 << fmt.bits) - 1) if fmt.bits % 8 else bits
-    if fmt.is_float and array.dtype.kind == "u":
-        raise OperandError(
-            f"{name} is {array.dtype}, which looks like raw bits; reinterpret it with "
-            f"formats.from_bits({name}, '{fmt}'), or convert it to a float type"
-        )
+    _refuse_raw_bits(array, fmt, name)
     exact = exact_float64(array, name)
     bits = round_bits(exact, fmt) if fmt.is_float else _round_integers(exact, fmt, "rn")
     held = decode(bits, fmt)
     if (lost := (held != exact) & ~(np.isnan(held) & np.isnan(exact))).any():
+        may_be_bits = fmt.is_float and array.dtype.kind == "i" and array.itemsize == fmt.dtype.itemsize
         raise OperandError(
             f"{first(name, lost)} = {array[lost][0]} is not exactly representable in {fmt}; "
             f"round it first with formats.round_to({name}, '{fmt}')"
+            + ", or use formats.from_bits if these are raw bits"
+            * may_be_bits
         )
     return bits

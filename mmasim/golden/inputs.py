@@ -80,25 +80,21 @@ def generate_inputs(op: Instruction, seed: int, cases: int, *, stream: int = 0, 
     check_request(seed, cases)
     require_size(cases * case_bytes(form), f"{cases} cases of {op.name}")
     names = np.array(distribution_names(form))
-    random, step = (
-        Random(seed, zlib.crc32(form.name.encode()), stream),
-        max(_PART_BYTES // case_bytes(form), 1),
-    )
+    random = Random(seed, zlib.crc32(form.name.encode()), stream)
+    step = max(_PART_BYTES // case_bytes(form), 1)
     parts = [
         draw(form, Request(random, names[np.arange(i, min(i + step, cases)) % len(names)], stress))
         for i in range(0, cases, step)
     ]
-    return {name: _stack([part[name] for part in parts]) for name in form.operands}
+    return {name: concatenate([part[name] for part in parts]) for name in form.operands}
 
 
-def _stack(parts: list[Array]) -> Array:
-    """Concatenate, where images may differ in size."""
-    if len(parts) == 1 or parts[0].ndim != 2:
-        return np.concatenate(parts)
-    size = max(part.shape[1] for part in parts)
-    return np.concatenate(
-        [np.pad(part, ((0, 0), (0, size - part.shape[1])), constant_values=BACKGROUND) for part in parts]
-    )
+def concatenate(parts: list[Array]) -> Array:
+    """Join runs of cases of one operand, whose images may differ in size."""
+    if len({part.shape[1:] for part in parts}) > 1:
+        size, others = max(part.shape[-1] for part in parts), [(0, 0)] * (parts[0].ndim - 1)
+        parts = [np.pad(part, [*others, (0, size - part.shape[-1])], constant_values=BACKGROUND) for part in parts]
+    return np.concatenate(parts)
 
 
 @singledispatch
@@ -174,10 +170,8 @@ def _wgmma(op: Wgmma, request: Request) -> Operands:
     for x in op.in_smem:
         words = operands[f"desc_{x}"] = np.zeros(request.cases, np.uint64)
         for transposed in (False, True)[: 1 + op.can_transpose]:
-            chosen, extent = (
-                np.flatnonzero(operands.get(f"trans_{x}", 0 * end) == transposed),
-                op.extent(x, transposed),
-            )
+            chosen = np.flatnonzero(operands.get(f"trans_{x}", np.zeros(request.cases)) == transposed)
+            extent = op.extent(x, transposed)
             placement = random_descriptors(random, WGMMA, extent, end[chosen], spare)
             words[chosen], end[chosen] = placement.descriptors, placement.end
             codes = terms.a[chosen] if x == "a" else terms.b[chosen].swapaxes(1, 2)

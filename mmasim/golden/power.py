@@ -7,7 +7,7 @@ import numpy as np
 
 from mmasim.arrays import Array
 from mmasim.golden.fixture import Fixture
-from mmasim.golden.inputs import _stack, default_cases, distribution_names, generate_inputs
+from mmasim.golden.inputs import concatenate, default_cases, distribution_names, generate_inputs
 from mmasim.instructions import Multiply
 from mmasim.mistakes import MISTAKES
 from mmasim.mistakes.scene import Scene, Variant, dot_products, scenes_of_operands
@@ -77,7 +77,7 @@ def prove(fixture: Fixture, *, extend: bool = True) -> Fixture:
 
 def _with_cases(fixture: Fixture, spare: Mapping[str, Array], chosen: list[int]) -> Fixture:
     op, names = fixture.instruction, distribution_names(fixture.instruction)
-    inputs = {name: _stack([array, spare[name][chosen]]) for name, array in fixture.inputs.items()}
+    inputs = {name: concatenate([array, spare[name][chosen]]) for name, array in fixture.inputs.items()}
     drawn_from = [fixture.distributions[case % len(fixture.distributions)] for case in range(fixture.cases)]
     drawn_from += [names[case % len(names)] for case in chosen]
     return replace(fixture, inputs=inputs, result=op.execute(**inputs), distributions=tuple(drawn_from))

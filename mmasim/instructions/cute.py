@@ -80,6 +80,8 @@ def translate(text: str) -> Atom | None:
     names = tuple(re.findall(_TYPE, joined))
     shape, types = f"m{m}n{n}k{k}", [_PTX_TYPES.get(name, name.lower()) for name in names]
     if source:
+        if majors not in (None, "TN"):
+            return None
         sparse = "SPARSE" in upper or match[0].startswith("GMMA_")  # only the sparse atoms have that prefix
         ptx = spell("wgmma.mma_async", sparse and "sp", shape, *types, _MODIFIERS[modifier])
         return Atom(ptx, "smem" if source == "SS" else "registers")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmasim.arrays import Array, leading, raw_bits, unsigned
+from mmasim.arrays import Array, leading, raw_bits, unsigned, whole_number
 from mmasim.errors import OperandError
 from mmasim.formats import Format, to_bits
 from mmasim.formats.packing import Container, join, split
@@ -41,6 +41,12 @@ def _tables(shape: tuple[int, ...], lanes: tuple[Digit, ...], slots: tuple[Digit
     index = np.ravel_multi_index(tuple(np.moveaxis(positions, -1, 0)), shape)
     holders = np.argsort(index, axis=None, kind="stable").reshape(int(np.prod(shape)), -1).T.copy()
     return np.asarray(index), holders
+
+
+def _require_inside(position: tuple[int, ...], shape: tuple[int, ...], what: str) -> None:
+    numbers = [whole_number(at, "an index") for at in position]
+    if len(numbers) != len(shape) or not all(0 <= at < size for at, size in zip(numbers, shape)):
+        raise OperandError(f"{numbers} is not {what.format(' x '.join(map(str, shape)))}")
 
 
 @dataclass(frozen=True)
@@ -101,12 +107,12 @@ class Fragment:
 
     def element(self, lane: int, slot: int) -> tuple[int, ...]:
         """The matrix position that a slot of a lane holds."""
+        _require_inside((lane, slot), self.index.shape, "a lane and slot of a {} fragment")
         return tuple(int(each) for each in np.unravel_index(self.index[lane, slot], self.shape))
 
     def locate(self, *position: int) -> Slot:
         """Where the hardware reads or writes the element at this matrix position."""
-        if len(position) != len(self.shape) or not all(0 <= at < size for at, size in zip(position, self.shape)):
-            raise OperandError(f"{list(position)} is not an element of a {' x '.join(map(str, self.shape))} matrix")
+        _require_inside(position, self.shape, "an element of a {} matrix")
         flat = int(self._holders[self.copy, np.ravel_multi_index(position, self.shape)])
         return self.slot(*divmod(flat, self.index.shape[1]))
 

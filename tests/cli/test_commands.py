@@ -164,3 +164,45 @@ def test_without_pycuda_the_status_is_3(command, monkeypatch, arguments):
     monkeypatch.setitem(sys.modules, "pycuda.driver", None)
     np.savez("in.npz", A=A, B=B)
     assert "PyCUDA is not installed" in command(*arguments).refusal(3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (
+            ["mma.m16n8k32.row.col.s32.s8.s8.s32", "A=32x16.npy", "B=32x8.npy"],
+            "A has shape [32, 16]; expected [..., 16, 32]",
+        ),
+        ([F16, "a=16x16.npy"], "give the matrix B"),
+        ([F16, "a=16x16.npy", "b=16x8.npy", "D=16x8.npy"], "d does not go with matrices"),
+        ([F16, "A=A", "B=B"], "is not an input"),
+        ([F16, "a=16x16.npy", "b=16x8.npy", "-o", "in.npz"], "must end in .npy"),
+        (["cvt.rn.f16.f32", "a=40000000", "--bits"], "could be hex or decimal"),
+    ],
+)
+def test_run_does_not_guess(command, arguments, message):
+    for shape in ((32, 16), (32, 8), (16, 16), (16, 8)):
+        np.save("{}x{}.npy".format(*shape), np.ones(shape, np.int8))
+    assert message in command("run", *arguments, "--arch", "H100").refusal()
+
+
+@pytest.mark.parametrize(
+    ("word", "bits", "result"),
+    [("-1e3", [], -1000), ("3", [], 3), ("3f800000", ["--bits"], "0x3c00"), ("3e800000", ["--bits"], "0x3400")],
+)
+def test_run_reads_numbers(command, word, bits, result):
+    assert command("run", "cvt.rn.f16.f32", f"a={word}", *bits, "--arch", "H100", "--json").json["result"] == result
+
+
+def test_run_negates_matrices_on_request(command):
+    np.savez("in.npz", A=np.tile(A, (4, 1)), B=B)
+    done = command("run", "wgmma.mma_async.m64n8k16.f32.f16.f16", "in.npz", "scale_a=-1", "--arch", "H100", "--json")
+    assert done.json["result"][:16] == (-A @ B).tolist()
+
+
+def test_sparse_notices_the_wrong_selector_and_undefined_nibbles(command):
+    def read(word, *options):
+        return command("sparse", SPARSE, "--words", f"0 0 {word} {word} " * 8, "--arch", "A100", *options)
+
+    assert "pass --selector 1" in read("0x44444444").refusal()
+    assert [read(word, "--selector", 1).status for word in ("0x44444444", "0x44444445")] == [0, 1]

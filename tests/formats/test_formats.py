@@ -158,6 +158,8 @@ def test_packing_puts_the_first_element_lowest(name, values, words):
         (lambda: formats.to_bits([128], "s8"), "not exactly"),
         (lambda: formats.to_bits([2**53 + 1], "f64"), "more precision than float64"),
         (lambda: formats.to_bits(np.uint16([0x3C00]), "f16"), "formats.from_bits"),
+        (lambda: formats.round_to(np.uint16([0x3C00]), "f16"), "formats.from_bits"),
+        (lambda: formats.to_bits(np.int16([0x3F81]), "bf16"), "from_bits if these are raw bits"),
         (lambda: formats.to_bits(["1"], "f16"), "must hold numbers"),
         (lambda: formats.to_bits([[1], [1, 2]], "f16"), "not an array"),
         (lambda: formats.from_bits([0x40], "e2m3"), "does not fit in 6 bits"),

@@ -1,46 +1,63 @@
-"""The runner's kernels assemble. Those of tcgen05, which need an instruction descriptor, have their own tests."""
+"""The runner's kernels assemble, and every form executes."""
+
+from contextlib import nullcontext, suppress
 
 import pytest
 
 import mmasim
-from mmasim import chips, ptx
+from mmasim import chips, golden, ptx
+from mmasim.golden.tcgen05 import random_binding
+from mmasim.instructions.tcgen05 import UnboundMma
 from tests.support import assemble
 
-pytestmark = pytest.mark.ptxas
+
+def forms(ops):
+    for op in ops:
+        if isinstance(op, UnboundMma):
+            yield random_binding(op, 0, 0, narrow=True)
+        else:
+            yield from map(op.taking_a_from, (op.a_sources if op.a_from is None else ()) or [None])
 
 
 def kernels(ops):
-    for op in ops:
-        for form in map(op.taking_a_from, (op.a_sources if op.a_from is None else ()) or [None]):
-            try:
-                last_choices = {
-                    name: each.choices[-1] for name, each in form.operands.items() if each.kind == "immediate"
-                }
-                yield ptx.kernel(form, last_choices).text
-            except mmasim.NotModelledError:
-                continue
-
-
-def entries(chip):
-    return [op for op in mmasim.catalog(chip) if not op.family.startswith("tcgen05")]
+    for form in forms(ops):
+        with suppress(mmasim.NotModelledError):  # test_every_form_executes lists these
+            last_choices = {name: each.choices[-1] for name, each in form.operands.items() if each.kind == "immediate"}
+            yield ptx.kernel(form, last_choices).text
 
 
 def target(chip):
     return "sm_75" if chip.sm < 75 else chip.target  # ptxas still takes the text of sm_70
 
 
-@pytest.mark.parametrize("chip", chips.CHIPS, ids=lambda chip: chip.target)
+every_chip = pytest.mark.parametrize("chip", chips.CHIPS, ids=lambda chip: chip.target)
+
+
+@pytest.mark.ptxas
+@every_chip
 def test_a_kernel_of_each_family_and_width(chip, tmp_path):
-    sample = {(op.family, op.a_from, op.types[0].bits, op.types[:2][-1].bits): op for op in reversed(entries(chip))}
-    atoms = [f"SM80_8x8x4_{c}C64C64{c}_TN" for c in ("C64", "GC64") if chip.sm >= 80]
-    ops = [*sample.values(), *(mmasim.instruction(atom, arch=chip) for atom in atoms)]
-    assert assemble(list(kernels(ops)), target(chip), tmp_path) == []
+    ops = [op for op in reversed(mmasim.catalog(chip)) if not op.family.startswith("tcgen05")]  # sampled elsewhere
+    sample = {(op.family, op.a_from, op.types[0].bits, op.types[:2][-1].bits): op for op in ops}
+    atoms = [mmasim.instruction(f"SM80_8x8x4_{c}C64C64{c}_TN", arch=chip) for c in ("C64", "GC64") if chip.sm >= 80]
+    assert assemble(list(kernels([*sample.values(), *atoms])), target(chip), tmp_path) == []
+
+
+@pytest.mark.ptxas
+@pytest.mark.exhaustive
+@every_chip
+def test_every_kernel(chip, tmp_path):
+    texts = list(kernels(mmasim.catalog(chip)))
+    assert len(texts) >= len([op for op in mmasim.catalog(chip) if op.family not in ("wmma.load", "wmma.store")])
+    for start in range(0, len(texts), 200):
+        assert assemble(texts[start : start + 200], target(chip), tmp_path) == []
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("chip", chips.CHIPS, ids=lambda chip: chip.target)
-def test_every_kernel(chip, tmp_path):
-    texts = list(kernels(entries(chip)))
-    assert len(texts) >= 60
-    for start in range(0, len(texts), 200):
-        assert assemble(texts[start : start + 200], target(chip), tmp_path) == []
+@every_chip
+def test_every_form_executes(chip):
+    """Except those that docs/coverage.md lists."""
+    for op in mmasim.catalog(chip):
+        form = next(forms([op]))
+        unknown_map = op.family in ("wmma.load", "wmma.store") and chip.sm != 90
+        with pytest.raises(mmasim.NotModelledError) if unknown_map or "e2m1x4" in op.ptx else nullcontext():
+            assert golden.generate(form, cases=1).cases == 1
