@@ -52,12 +52,15 @@ class Fixture:
     def cases(self) -> int:
         return len(self.result)
 
-    def check(self, execute: Callable[..., Array] | None = None) -> Comparison:
-        """Compare the stored result with that of `execute(**inputs)`, which is the model's by default."""
+    def replay(self, execute: Callable[..., Array] | None = None) -> Array:
+        """The result of `execute(**inputs)`, which is the model's by default."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UndefinedBehaviorWarning)  # captures hold such input on purpose
-            actual = (execute or self.instruction.execute)(**self.inputs)
-        return compare(self.instruction, self.result, actual)
+            return (execute or self.instruction.execute)(**self.inputs)
+
+    def check(self, execute: Callable[..., Array] | None = None) -> Comparison:
+        """Compare the stored result with that of `replay`."""
+        return compare(self.instruction, self.result, self.replay(execute))
 
 
 def record(

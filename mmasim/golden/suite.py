@@ -13,11 +13,10 @@ from mmasim import files, records
 from mmasim.errors import FileError, NotModelledError
 from mmasim.golden import storage
 from mmasim.golden.fixture import Fixture, Origin, generate
+from mmasim.golden.forms import usual_form
 from mmasim.golden.inputs import check_request
 from mmasim.golden.power import prove
-from mmasim.golden.tcgen05 import random_binding
 from mmasim.instructions import Evidence, Instruction, instruction
-from mmasim.instructions.tcgen05 import UnboundMma
 
 FORMAT, VERSION = "mmasim-suite", 1
 MANIFEST = "manifest.json"
@@ -55,7 +54,7 @@ def proven(op: Instruction, seed: int, cases: int | None) -> Fixture:
 def _already_there(path: Path, op: Instruction, settings: Manifest) -> Fixture | None:
     with suppress(FileError):
         fixture = storage.load(path)
-        if (fixture.instruction, fixture.seed, fixture.origin) == (op.form_for(), settings.seed, settings.origin):
+        if (fixture.instruction, fixture.seed, fixture.origin) == (op, settings.seed, settings.origin):
             return fixture if settings.cases in (None, fixture.cases) else None
     return None
 
@@ -63,7 +62,7 @@ def _already_there(path: Path, op: Instruction, settings: Manifest) -> Fixture |
 def _write_one(folder: Path, settings: Manifest, name: str) -> Entry:
     op = instruction(name, arch=settings.arch)
     try:
-        op = random_binding(op.form_for(), settings.seed, 0, narrow=True) if isinstance(op, UnboundMma) else op
+        op = usual_form(op, settings.seed)
         path = folder / storage.file_name(op.name)
         if not (fixture := _already_there(path, op, settings)):
             fixture = proven(op, settings.seed, settings.cases)

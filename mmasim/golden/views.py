@@ -1,7 +1,7 @@
 """A fixture's arrays as another implementation wants them: machine operands, or plain matrices."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from mmasim.arrays import Array
 from mmasim.errors import OperandError, either
 from mmasim.formats import Format
 from mmasim.formats.packing import Container
-from mmasim.golden.fixture import Fixture
+from mmasim.golden.fixture import Fixture, record
 from mmasim.instructions import Multiply, Operand
 from mmasim.mistakes.scene import Scene, scenes_of_operands
 
@@ -47,7 +47,7 @@ def _logical(terms: Terms, k: int) -> dict[str, Array]:
     return {"A": dense, "keep": keep}
 
 
-def _scene_matrices(scene: Scene, fixture: Fixture) -> tuple[Array, dict[str, Array]] | None:
+def _scene_matrices(scene: Scene, fixture: Fixture, modelled: Array) -> tuple[Array, dict[str, Array]] | None:
     """The cases of a scene that matrices describe in full, and those matrices."""
     op, state = scene.op, scene.state
     assert state is not None
@@ -58,7 +58,7 @@ def _scene_matrices(scene: Scene, fixture: Fixture) -> tuple[Array, dict[str, Ar
     found |= {name: array for name in ("sf_a", "sf_b") if (array := getattr(terms, name)) is not None}
     found["D"] = scene.collect(fixture.result[state.cases])
     # Disabled lanes and repeated metadata indices make a result that is not A x B + C.
-    whole = (scene.collect(op._run(state)) == scene.compute(scene.terms)).all(axis=(1, 2))
+    whole = (scene.collect(modelled[state.cases]) == scene.compute(scene.terms)).all(axis=(1, 2))
     if "keep" in found:
         whole &= (found["keep"].sum(axis=2) == op.product.stored_k).all(axis=1)
     cases = np.repeat(state.cases, op.products_per_execution)
@@ -75,7 +75,8 @@ def _matrices(fixture: Fixture) -> View:
     op = fixture.instruction
     if not isinstance(op, Multiply):
         raise OperandError(f"{op.name} has no real matrices A, B and C; use its registers")
-    parts = [part for scene in scenes_of_operands(op, fixture.inputs) if (part := _scene_matrices(scene, fixture))]
+    modelled, scenes = fixture.replay(), scenes_of_operands(op, fixture.inputs)
+    parts = [part for scene in scenes if (part := _scene_matrices(scene, fixture, modelled))]
     if not any(len(cases) for cases, _ in parts):
         raise OperandError("no case of this fixture is a plain A x B + C; use its registers")
     cases = np.concatenate([cases for cases, _ in parts])
@@ -90,3 +91,17 @@ def view(fixture: Fixture, name: str) -> View:
     if name not in VIEWS:
         raise OperandError(f"unknown view {name!r}; choose {either(VIEWS)}")
     return _registers(fixture) if name == "registers" else _matrices(fixture)
+
+
+def laid_out_plainly(fixture: Fixture, matrices: View) -> Fixture:
+    """A fixture of the same products, placed as `to_operands` places them, whose result holds the view's D."""
+    op = fixture.instruction
+    assert isinstance(op, Multiply)
+    formats = {name: operand.format for name, operand in matrices.operands.items()}
+    given = {name: each.view(fmt.dtype) if (fmt := formats[name]) else each for name, each in matrices.arrays.items()}
+    del given["D"]
+    inputs = op.to_operands(**given)
+    (scene,) = scenes_of_operands(op, inputs)
+    assert scene.state is not None
+    result = op.scatter(np.repeat(matrices.arrays["D"], op.products_per_execution, axis=0), scene.state)
+    return replace(record(op, inputs, result, fixture.origin), evidence=fixture.evidence)

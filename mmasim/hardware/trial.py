@@ -9,12 +9,12 @@ import numpy as np
 
 from mmasim import golden
 from mmasim.arrays import Array
-from mmasim.errors import NotModelledError, UndefinedBehaviorWarning
+from mmasim.errors import UndefinedBehaviorWarning
 from mmasim.golden import conversions
 from mmasim.golden.fixture import record
+from mmasim.golden.forms import other_forms, usual_form
 from mmasim.golden.inputs import Operands, case_bytes, default_cases, distribution_names, generate_inputs
 from mmasim.golden.storage import file_name
-from mmasim.golden.tcgen05 import random_binding
 from mmasim.hardware.device import Backend
 from mmasim.hardware.report import Outcome
 from mmasim.hardware.shrinking import shrink
@@ -25,7 +25,6 @@ from mmasim.layouts.tensor_memory import LANES
 
 DEFAULT_OUTPUTS = 1 << 20  # of each form
 _ROUND_BYTES = 1 << 26
-_DESCRIPTORS = 4  # that an unbound tcgen05.mma is tried with
 _TMEM_CASES = 64  # at most, by default: each case moves all of tensor memory both ways
 
 
@@ -47,19 +46,6 @@ def _outputs_per_case(op: Instruction) -> int:
     return int(np.prod([size or 1 for size in held.shape])) * held.bits // held.container.bits
 
 
-def _modelled_forms(op: Instruction, seed: int) -> list[Instruction]:
-    """One for each source of A, or for each of some descriptors. The first may yet turn out to have no model."""
-    if isinstance(op, UnboundMma):
-        return [random_binding(op.form_for(), seed, i, narrow=i == 0) for i in range(_DESCRIPTORS)]
-    forms = [op.form_for()]
-    for source in op.a_sources[1:] if op.a_from is None else ():
-        try:
-            forms += [form for form in [op.taking_a_from(source)] if form.operands]
-        except NotModelledError:
-            continue
-    return forms
-
-
 def _rounds(op: Instruction, plan: Plan) -> Iterator[tuple[str, Operands]]:
     """Labelled inputs. The first are those of `golden.generate`, and the labelled ones are small enough to keep."""
     total = plan.cases or -(-DEFAULT_OUTPUTS // _outputs_per_case(op))
@@ -75,66 +61,66 @@ def _rounds(op: Instruction, plan: Plan) -> Iterator[tuple[str, Operands]]:
         yield "stress", generate_inputs(op, plan.seed, min(sample, 4), stream=1, stress=True)
 
 
-def _keep(op: Instruction, inputs: Operands, result: Array, gpu: Backend, plan: Plan, *notes: str) -> tuple[str, ...]:
-    if plan.folder is None:
-        return ()
-    path = plan.folder / file_name(op.name, *notes)
-    golden.save(record(op, inputs, result, gpu.origin, plan.seed, () if notes else distribution_names(op)), path)
-    return (str(path),)
+@dataclass
+class _Trial:
+    gpu: Backend
+    plan: Plan
+    alive: Callable[[], None]
+    outcome: Outcome
 
+    def save(self, op: Instruction, inputs: Operands, result: Array, label: str) -> None:
+        if self.plan.folder is None:
+            return
+        notes, distributions = ((), distribution_names(op)) if label == "sample" else ((label,), ())
+        path = self.plan.folder / file_name(op.name, *notes)
+        golden.save(record(op, inputs, result, self.gpu.origin, self.plan.seed, distributions), path)
+        self.outcome = replace(self.outcome, fixtures=(*self.outcome.fixtures, str(path)))
 
-def _examine(
-    op: Instruction,
-    inputs: Operands,
-    actual: Array,
-    case: int,
-    gpu: Backend,
-    plan: Plan,
-    alive: Callable[[], None],
-) -> tuple[str, tuple[str, ...]]:
-    """Save a mismatching case, and its smallest form."""
+    def both(self, op: Instruction, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
+        """The results of the model and of the GPU."""
+        expected = op.execute(**inputs)
+        self.alive()
+        return expected, self.gpu.execute(op, **inputs)
 
-    def differs(batch: Mapping[str, Array]) -> Array:
-        alive()
-        unequal = op.execute(**batch) != gpu.execute(op, **batch)
-        return np.asarray(unequal.reshape(len(unequal), -1).any(axis=1))
+    def examine(self, op: Instruction, case: Operands, actual: Array) -> str:
+        """Save a mismatching case and its smallest form, and say how that went."""
 
-    one = {name: array[case : case + 1] for name, array in inputs.items()}
-    saved = _keep(op, one, actual[case : case + 1], gpu, plan, "mismatch")
-    if not differs(one)[0]:
-        return "the case passed when it was run again alone", saved
-    smallest, nonzero = shrink(op, one, differs)
-    return f"shrunk to {nonzero} nonzero inputs", saved + _keep(
-        op, smallest, gpu.execute(op, **smallest), gpu, plan, "shrunk"
-    )
+        def differs(batch: Mapping[str, Array]) -> Array:
+            unequal = np.not_equal(*self.both(op, batch))
+            return np.asarray(unequal.reshape(len(unequal), -1).any(axis=1))
+
+        self.save(op, case, actual, "mismatch")
+        if not differs(case)[0]:
+            return "the case passed when it was run again alone"
+        smallest, nonzero = shrink(op, case, differs)
+        self.save(op, smallest, self.gpu.execute(op, **smallest), "shrunk")
+        return f"shrunk to {nonzero} nonzero inputs"
+
+    def compare(self, op: Instruction, inputs: Operands, save_as: str) -> None:
+        expected, actual = self.both(op, inputs)
+        found = golden.compare(op, expected, actual)
+        if save_as:
+            self.save(op, inputs, actual, save_as)
+        if not found.equal and self.outcome.status == "passed":
+            case = slice(found.first[0].case, found.first[0].case + 1)
+            detail = self.examine(op, {name: array[case] for name, array in inputs.items()}, actual[case])
+            self.outcome = replace(self.outcome, status="mismatch", first=found.first, detail=detail)
+        self.outcome = replace(
+            self.outcome,
+            cases=self.outcome.cases + len(actual),
+            outputs=self.outcome.outputs + len(actual) * _outputs_per_case(op),  # not the rest of a memory image
+            mismatches=self.outcome.mismatches + found.mismatches,
+        )
 
 
 def trial(op: Instruction, gpu: Backend, plan: Plan, alive: Callable[[], None] = lambda: None) -> Outcome:
     """Compare every round of a form. `alive` is called between launches."""
-    so_far = Outcome(op.name, op.family, "passed")
+    running = _Trial(gpu, plan, alive, Outcome(op.name, op.family, "passed"))
+    usual = usual_form(op, plan.seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UndefinedBehaviorWarning)
-        for i, form in enumerate(_modelled_forms(op, plan.seed)):
-            small = i == 0 or not isinstance(op, UnboundMma)
+        for form in (usual, *other_forms(op, plan.seed)):
+            kept = plan.save_captures and (form is usual or not isinstance(op, UnboundMma))  # the others are large
             for label, inputs in _rounds(form, plan):
-                expected = form.execute(**inputs)
-                alive()
-                actual = gpu.execute(form, **inputs)
-                found = golden.compare(form, expected, actual)
-                saved = so_far.fixtures
-                if label and small and plan.save_captures:
-                    saved += _keep(form, inputs, actual, gpu, plan, *[label][: label != "sample"])
-                if not found.equal and so_far.status == "passed":
-                    detail, evidence = _examine(form, inputs, actual, found.first[0].case, gpu, plan, alive)
-                    so_far, saved = (
-                        replace(so_far, status="mismatch", first=found.first, detail=detail),
-                        saved + evidence,
-                    )
-                so_far = replace(
-                    so_far,
-                    cases=so_far.cases + len(actual),
-                    outputs=so_far.outputs + min(found.outputs, len(actual) * _outputs_per_case(form)),
-                    mismatches=so_far.mismatches + found.mismatches,
-                    fixtures=saved,
-                )
-    return so_far
+                running.compare(form, inputs, save_as=label if kept else "")
+    return running.outcome

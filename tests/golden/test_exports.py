@@ -10,7 +10,7 @@ import pytest
 
 import mmasim
 from mmasim import formats, golden
-from mmasim.golden.views import view
+from mmasim.golden.views import laid_out_plainly, view
 from tests.support import FIXTURES
 
 INT8 = golden.load(FIXTURES / "mma" / "mma.m16n8k32.row.col.s32.s8.s8.s32.npz")
@@ -131,14 +131,30 @@ def test_a_verilog_bench_passes_on_the_memories(command, tmp_path):
     assert (mismatch.case, mismatch.place, mismatch.ulps) == (1, {"lane": 6, "register": 3, "row": 9, "column": 5}, 3)
 
 
-def build(fixture, folder, *options):
-    golden.export(fixture, folder / "test.cu")
+def build(fixture, folder, *options, view="registers"):
+    golden.export(fixture, folder / "test.cu", view=view)
     number = fixture.instruction.arch.removeprefix("sm_")
     run("nvcc", "-gencode", f"arch=compute_{number},code=sm_{number}", *options, "test.cu", "-o", "test", cwd=folder)
 
 
 def test_a_cuda_test_builds(tmp_path):
     build(replace(SPARSE, origin=RENAMED.origin), tmp_path, "-Werror", "all-warnings")
+
+
+@pytest.mark.parametrize(
+    "name", ["wgmma.sp/wgmma.mma_async.sp.m64n8k32.f32.f16.f16.SS", "mma/mma.m8n8k4.col.row.f32.f16.f16.f16"]
+)
+def test_matrices_laid_out_for_a_cuda_test_keep_the_captured_result(name):
+    capture = golden.load(FIXTURES / f"{name}.npz")
+    assert laid_out_plainly(capture, view(capture, "matrices")).check().equal
+
+
+@pytest.mark.gpu
+def test_a_cuda_test_of_matrices_passes(gpu, tmp_path):
+    if gpu.arch != SPARSE.instruction.arch:
+        pytest.skip("this is Hopper's form")
+    build(SPARSE, tmp_path, view="matrices")
+    assert "\n0 of " in run("./test", cwd=tmp_path)
 
 
 @pytest.mark.exhaustive
@@ -152,7 +168,11 @@ def test_a_cuda_test_builds(tmp_path):
     ],
 )
 def test_cuda_tests_of_other_kinds_build(text, arch, tmp_path):
-    build(golden.generate(mmasim.instruction(text, arch=arch), cases=2), tmp_path)
+    build(
+        golden.generate(mmasim.instruction(text, arch=arch), cases=2),
+        tmp_path,
+        view="registers" if "cvt" in text else "matrices",
+    )
 
 
 @pytest.mark.gpu
@@ -184,7 +204,6 @@ def test_a_cuda_test_passes_and_can_fail(gpu, text, tmp_path):
         (["-o", "x.txt"], "pass --to json, c, cuda or readmemh"),
         (["-o", "x.h", "--as", "rows"], "choose registers or matrices"),
         (["-o", "x.h", "--name", "a;b"], "not an identifier"),
-        (["-o", "x.cu", "--as", "matrices"], "takes registers"),
         (["-o", "fixture.npz", "--to", "json"], "is the fixture itself"),
     ],
 )

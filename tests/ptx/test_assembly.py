@@ -6,21 +6,12 @@ import pytest
 
 import mmasim
 from mmasim import chips, golden, ptx
-from mmasim.golden.tcgen05 import random_binding
-from mmasim.instructions.tcgen05 import UnboundMma
+from mmasim.golden.forms import other_forms, usual_form
 from tests.support import assemble
 
 
-def forms(ops):
-    for op in ops:
-        if isinstance(op, UnboundMma):
-            yield random_binding(op, 0, 0, narrow=True)
-        else:
-            yield from map(op.taking_a_from, (op.a_sources if op.a_from is None else ()) or [None])
-
-
 def kernels(ops):
-    for form in forms(ops):
+    for form in (form for op in ops for form in (usual_form(op, 0), *other_forms(op, 0)[:1])):
         with suppress(mmasim.NotModelledError):  # test_every_form_executes lists these
             last_choices = {name: each.choices[-1] for name, each in form.operands.items() if each.kind == "immediate"}
             yield ptx.kernel(form, last_choices).text
@@ -57,7 +48,7 @@ def test_every_kernel(chip, tmp_path):
 def test_every_form_executes(chip):
     """Except those that docs/coverage.md lists."""
     for op in mmasim.catalog(chip):
-        form = next(forms([op]))
+        form = usual_form(op, 0)
         unknown_map = op.family in ("wmma.load", "wmma.store") and chip.sm != 90
         with pytest.raises(mmasim.NotModelledError) if unknown_map or "e2m1x4" in op.ptx else nullcontext():
             assert golden.generate(form, cases=1).cases == 1

@@ -55,7 +55,7 @@ def command(
     from dataclasses import asdict
     from functools import partial
 
-    from mmasim.golden import storage
+    from mmasim.golden import compare, storage
     from mmasim.hardware.device import open_device
     from mmasim.render import mismatches, page
     from mmasim.render.text import count
@@ -76,7 +76,8 @@ def command(
             fixture = storage.load(path)
             op = fixture.instruction
             record |= {"instruction": op.name, "arch": op.arch, "origin": asdict(fixture.origin)}
-            comparison, actual = mismatches.replay(fixture, partial(real.execute, op) if real else op.execute)
+            actual = fixture.replay(partial(real.execute, op) if real else None)
+            comparison = compare(op, fixture.result, actual)
         except NoGpuError as error:
             record |= {"status": "skipped", "detail": str(error)}
             lines.append(f"skipped  {path}: {error}")

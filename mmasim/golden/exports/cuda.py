@@ -7,9 +7,9 @@ from string import Template
 import numpy as np
 
 from mmasim import ptx
-from mmasim.errors import OperandError
 from mmasim.golden.exports import c
 from mmasim.golden.exports.common import Export
+from mmasim.golden.views import View, laid_out_plainly, view
 from mmasim.instructions import Instruction
 from mmasim.layouts.shared import CHUNK
 from mmasim.ptx.inline import inline_assembly
@@ -38,6 +38,14 @@ def _whole_chunks(source: Export) -> Export:
     return replace(source, view=replace(source.view, arrays=arrays), prefix="fixture")
 
 
+def _with_registers(source: Export) -> Export:
+    """The instruction cannot take matrices, so the test also holds them as it does take them."""
+    plain, matrices = laid_out_plainly(source.fixture, source.view), source.view
+    registers = view(plain, "registers")
+    arrays, operands = {**matrices.arrays, **registers.arrays}, {**matrices.operands, **registers.operands}
+    return Export(plain, View(matrices.name, arrays, operands, registers.cases), source.prefix)
+
+
 def _places(op: Instruction) -> str:
     """A statement that says where word `i` of a case's result is."""
     fragment = op.result.fragment
@@ -53,8 +61,8 @@ def _places(op: Instruction) -> str:
 
 
 def program(source: Export) -> str:
-    if source.view.name != "registers":
-        raise OperandError("the real instruction in a CUDA test takes registers; a C header can hold matrices")
+    if source.view.name == "matrices":
+        source = _with_registers(source)
     source, op = _whole_chunks(source), source.fixture.instruction
     arrays, kernel = source.view.arrays, ptx.kernel(op)
     immediates = [name for name in op.operands if name not in kernel.inputs]
