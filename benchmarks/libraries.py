@@ -29,6 +29,18 @@ def wgmma(name: str) -> mmasim.Instruction:
     return mmasim.instruction(f"wgmma.mma_async.sync.aligned.m64n64k{TYPES[name]}.f32.{name}.{name}", arch="sm_90a")
 
 
+def explain(A: np.ndarray, B: np.ndarray, D: np.ndarray, name: str) -> str | None:
+    """For unaligned operands, cuBLAS may use a kernel for older chips, whose instructions have half the K."""
+    if found := find_schedule(A, B, D=D, instruction=wgmma(name)).schedule:
+        return str(found)
+    if name == "e4m3":
+        return None
+    shape = f"m16n8k{TYPES[name] // 2}"
+    older = mmasim.instruction(f"mma.sync.aligned.{shape}.row.col.f32.{name}.{name}.f32", arch="sm_90a")
+    found = find_schedule(A, B, D=D, instruction=older).schedule
+    return f"{shape}, {found}" if found else None
+
+
 def normal_matrices(m: int, n: int, k: int) -> tuple[np.ndarray, np.ndarray]:
     random = np.random.default_rng([m, n, k])
     return random.standard_normal((m, k), np.float32), random.standard_normal((n, k), np.float32).T
@@ -43,7 +55,6 @@ def main() -> int:
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--samples", type=Path, help=f"save {SAMPLE} rows by {SAMPLE} columns of every result")
-    parser.add_argument("--no-search", action="store_true", help="compare with the default schedule only")
     arguments = parser.parse_args()
     samples, matched = {}, {}
     for m, n, k in (shape for shapes in SHAPES.values() for shape in shapes):
@@ -54,8 +65,8 @@ def main() -> int:
             for library, D in results(A, B, name).items():
                 samples[f"{library}/{name}/{m}x{n}x{k}"] = D[np.ix_(sample(m), sample(n))].view(np.uint32)
                 schedule = "Schedule()" if D.tobytes() == plain.tobytes() else None
-                if not (schedule or library == "triton" or arguments.no_search):
-                    schedule = find_schedule(A, B, D=D, instruction=wgmma(name)).schedule
+                if not schedule and library != "triton":
+                    schedule = explain(A, B, D, name)
                 matched.setdefault((library, name), []).append(schedule is not None)
                 print(f"{m} x {n} x {k} {name} {library}: {schedule or 'unexplained'}", flush=True)
         if arguments.samples:

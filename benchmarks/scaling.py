@@ -40,7 +40,7 @@ def timed(operands: np.ndarray, threads: int) -> tuple[float, bytes]:
 
 def threads_table() -> None:
     counts = sorted({1, min(2, cores()), cores()})
-    operands = matrices(4096 if cores() > 4 else 2048)
+    operands = matrices(3072 if cores() > 4 else 2048)
     rounds = [[timed(operands, count) for count in counts] for _ in range(ROUNDS)]
     if len({bits for runs in rounds for _, bits in runs}) > 1:
         sys.exit("the results differ")

@@ -17,7 +17,7 @@ from mmasim.errors import (
 from mmasim.version import __version__
 
 if TYPE_CHECKING:
-    from mmasim import debugger, descriptors, formats, golden, hardware, layouts, mistakes, products
+    from mmasim import debugger, descriptors, formats, golden, hardware, layouts, mistakes, products, testing
     from mmasim.instructions import Evidence, Instruction, Multiply, Operand, catalog, instruction
     from mmasim.products import gemm
 
@@ -47,10 +47,11 @@ __all__ = [
     "layouts",
     "mistakes",
     "products",
+    "testing",
 ]
 
 # The rest loads on first use, so that a command pays only for what it needs.
-_MODULES = ("debugger", "descriptors", "formats", "golden", "hardware", "layouts", "mistakes", "products")
+_MODULES = ("debugger", "descriptors", "formats", "golden", "hardware", "layouts", "mistakes", "products", "testing")
 _HOMES = dict.fromkeys(("Evidence", "Instruction", "Multiply", "Operand", "catalog", "instruction"), "instructions")
 _HOMES["gemm"] = "products"
 

@@ -149,16 +149,19 @@ def _compressed(op: Multiply, a: Array, keep: Array | None) -> dict[str, Array]:
     return {"a": np.take_along_axis(a, columns, -1), "places": columns.astype(np.uint8) & group - 1}
 
 
+def require_multiply(op: object) -> Multiply:
+    if isinstance(op, UnboundMma):
+        op.refuse()
+    if not isinstance(op, Multiply):
+        raise InstructionError(f"gemm needs a multiply of real matrices from mmasim.instruction, not {op!r}")
+    return op
+
+
 def read_problem(
     op: object, A: object, B: object, *, keep: object, sf_a: object, sf_b: object, rows: object, columns: object
 ) -> tuple[Problem, Window]:
     """Check a caller's operands. Only the wanted rows of A and columns of B are read."""
-    if isinstance(op, UnboundMma):
-        op.refuse()
-    if not isinstance(op, Multiply):
-        raise InstructionError(
-            f"instruction must be a real multiply from mmasim.instruction(text, arch=...), not {op!r}"
-        )
+    op = require_multiply(op)
     p = op.product
     if keep is not None and not p.sparse:
         raise OperandError(f"keep is for sparse instructions, and {op.name} is dense")

@@ -1,5 +1,6 @@
 """The order in which a kernel walks along K. Nothing else about its tiling changes a bit of the result."""
 
+import math
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any
@@ -20,6 +21,7 @@ _CHOICES = {
     "partial_type": (None, "f16", "bf16"),
     "round_inputs": (None, "rn", "rna"),
 }
+_LOAD_BITS = 128  # CUTLASS 2 starts each slice where a whole load can
 _MOST = 1 << 24  # far beyond any kernel's tile or count of slices
 
 
@@ -35,7 +37,8 @@ class Schedule:
     promote_every: after this many elements, the tensor core's sum is added into an f32 total and restarts from zero.
     block_k: the K of the kernel's tile, by default the instruction's. A ragged tile is filled up with zeros.
     residue: whether that ragged tile is the "last" of its slice or, as in CUTLASS 2, the "first".
-    split_k: the tiles are dealt to this many slices, ceil(tiles / split_k) in a row to each.
+    split_k: K is cut into this many slices, of ceil(K / split_k) elements rounded up to whole tiles; or, where the
+        residue is first, to 16 bytes.
     interleaved: the slices take one tile each, in turn.
     order: how the slices' sums are added: "forward", "reverse", "pairwise", or a permutation of the slices.
     partial_type: each slice's sum is rounded to "f16" or "bf16" first.
@@ -96,23 +99,38 @@ class Schedule:
         """The format of the finished sum. Sums of sums are kept in f32."""
         return F32 if p.d is F16 and (self.promote_every or self.split_k > 1 or p.c is F32) else p.d
 
-    def slices(self, k: int, instruction_k: int) -> Array:
-        """A row for each slice: the positions along K in the order that it takes them, filled up with PADDING."""
-        block = self.block_k or instruction_k
+    def seed(self, p: Product) -> formats.Format:
+        """The format of C, which under promotion starts the f32 total."""
+        return F32 if self.promote_every else p.c
+
+    def out(self, p: Product) -> formats.Format:
+        """The format of the result, unless the caller chooses one."""
+        return self.accumulator(p) if p.c is p.d else p.d
+
+    def slices(self, k: int, p: Product, grain: int = 1) -> Array:
+        """A row for each slice: the positions along K in the order that it takes them, filled up with PADDING.
+
+        No slice begins inside a run of `grain` elements.
+        """
+        block = self.block_k or p.k
         tiles = -(-k // block)
         if self.split_k > max(tiles, 1):
             raise OperandError(f"split_k={self.split_k} is more than the {tiles} tiles of {block} in a K of {k}")
-        depth = -(-tiles // self.split_k)
-        positions = np.full(self.split_k * depth * block, PADDING)
-        positions[:k] = np.arange(k)
-        if self.residue == "first" and k % block:
-            begin = 0 if self.interleaved else (tiles - 1) // depth * depth * block  # of the slice that is ragged
-            rest = np.arange(begin + k % block, k)
-            positions[begin + k % block :] = PADDING
-            positions[begin + block :][: len(rest)] = rest
+        depth = -(-tiles // self.split_k) * block
+        rows = np.full((self.split_k, depth), PADDING)
         if self.interleaved:
-            return positions.reshape(depth, self.split_k, block).swapaxes(0, 1).reshape(self.split_k, depth * block)
-        return positions.reshape(self.split_k, depth * block)
+            self._lay(rows.reshape(-1), 0, k, block)
+            return rows.reshape(-1, self.split_k, block).swapaxes(0, 1).reshape(rows.shape)
+        unit = block if self.residue == "last" else math.gcd(max(_LOAD_BITS // max(p.a.bits, 8), grain), block)
+        length = -(-k // (self.split_k * unit)) * unit
+        for index, row in enumerate(rows):
+            self._lay(row, min(index * length, k), min((index + 1) * length, k), block)
+        return rows
+
+    def _lay(self, row: Array, start: int, stop: int, block: int) -> None:
+        ragged = (stop - start) % block if self.residue == "first" else 0
+        row[:ragged] = np.arange(start, start + ragged)
+        row[block if ragged else 0 :][: stop - start - ragged] = np.arange(start + ragged, stop)
 
     def sequence(self) -> tuple[int, ...]:
         """The slices, in the order that they are added."""

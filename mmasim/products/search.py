@@ -12,7 +12,6 @@ import numpy as np
 from mmasim.arithmetic.engines import choose, require_subnormals
 from mmasim.arrays import Array, as_array
 from mmasim.errors import OperandError
-from mmasim.formats import Format
 from mmasim.formats.table import BF16, F16, F32, TF32
 from mmasim.instructions import Instruction
 from mmasim.products.epilogue import OUTPUTS
@@ -27,6 +26,7 @@ BLOCKS = (32, 64, 128, 256)
 SPLITS = (*range(1, 65), 128)
 _PROBE = (4, 8)  # rows and columns on which every candidate is tried
 _MOST_PROBES = 4
+_MOST_ALTERNATIVES = 4  # each costs a whole product
 _TYPICAL_CANDIDATES = 64
 
 
@@ -35,7 +35,7 @@ class Search:
     """What `find_schedule` found. `schedule` is the simplest that reproduces every bit, or None."""
 
     schedule: Schedule | None
-    alternatives: tuple[Schedule, ...]  # others with as many slices that these inputs cannot tell from it
+    alternatives: tuple[Schedule, ...]  # a few others with as many slices that these inputs cannot tell from it
     closest: Schedule  # `schedule`, or else the candidate that did best on a sample
     wrong: int  # outputs that `closest` gets wrong
     outputs: int
@@ -50,9 +50,7 @@ class Search:
         found = f"{self.schedule} reproduces all {self.outputs:,} outputs"
         if not self.alternatives:
             return found
-        return (
-            f"{found}; these inputs cannot tell it from {len(self.alternatives)} more, such as {self.alternatives[0]}"
-        )
+        return f"{found}; these inputs cannot tell it from others, such as {self.alternatives[0]}"
 
 
 def _chains(job: Job, split: int) -> Iterator[Schedule]:
@@ -64,11 +62,12 @@ def _chains(job: Job, split: int) -> Iterator[Schedule]:
     residues = ("last", "first")[: 1 + (problem.k % problem.grain == 0)]
     seen = set()
     for interleaved, residue, block in product((False, True), residues, blocks):
-        tiles = math.ceil(problem.k / (block or p.k))
-        if split > 1 and (split - 1) * (1 if interleaved else math.ceil(tiles / split)) >= tiles:
-            continue  # a slice would be empty
+        if split > max(math.ceil(problem.k / (block or p.k)), 1):
+            continue
         layout = Schedule(split_k=split, interleaved=interleaved, residue=residue, block_k=block)
-        slices = layout.slices(problem.k, p.k)
+        slices = layout.slices(problem.k, p, problem.grain)
+        if split > 1 and (slices[-1] < 0).all():
+            continue  # the same as fewer slices
         length = int(np.flatnonzero((slices >= 0).any(axis=0)).max(initial=-1)) + 1
         if (key := zlib.crc32(slices[:, :length].tobytes())) in seen:
             continue
@@ -78,9 +77,10 @@ def _chains(job: Job, split: int) -> Iterator[Schedule]:
             yield replace(layout, promote_every=every, round_inputs=rounding)
 
 
-def _reductions(chain: Schedule, out: Format) -> Iterator[Schedule]:
+def _reductions(chain: Schedule, job: Job) -> Iterator[Schedule]:
     orders = ("forward", "reverse", "pairwise")[: min(max(chain.split_k - 1, 1), 3)]
-    narrow = (None, out.name) if out in (F16, BF16) and chain.split_k > 1 else (None,)
+    out, floats = job.out, job.problem.op.product.d in (F16, F32)
+    narrow = (None, str(out)) if floats and out in (F16, BF16) and chain.split_k > 1 else (None,)
     return (replace(chain, order=order, partial_type=name) for name, order in product(narrow, orders))
 
 
@@ -116,8 +116,8 @@ def _spread(size: int, count: int) -> Array:
     return np.unique(np.linspace(0, size - 1, count).astype(np.intp))
 
 
-def search(job: Job, D: object, threads: int | None = None, progress: Progress | None = None) -> Search:
-    require_subnormals()
+def result_codes(job: Job, D: object) -> tuple[Job, Array]:
+    """The job with its output type settled, and the codes of the part of D that it computes."""
     p, result = job.problem.op.product, as_array(D, "D")
     if result.shape == (*job.problem.batch, job.window.m, job.window.n) != job.problem.shape:
         result = job.window.cut(result, "D")
@@ -125,7 +125,12 @@ def search(job: Job, D: object, threads: int | None = None, progress: Progress |
         raise OperandError(f"D has shape {list(result.shape)}; expected {list(job.problem.shape)}, and not empty")
     own = [fmt for fmt in OUTPUTS if fmt.dtype == result.dtype and p.d in OUTPUTS]
     out = job.out or (own[0] if own else p.d)
-    job, wanted = replace(job, out=out), codes_of(result, out, "D")
+    return replace(job, out=out), codes_of(result, out, "D")
+
+
+def search(job: Job, wanted: Array, threads: int | None = None, progress: Progress | None = None) -> Search:
+    """`job` and `wanted` are from `result_codes`."""
+    require_subnormals()
     m, n = wanted.shape[-2:]
     probes = [_Probe.at(job, wanted, 0, _spread(m, _PROBE[0]), _spread(n, _PROBE[1]))]
     engine = choose(job.problem.op.arithmetic, probes[0].job.problem.products * _TYPICAL_CANDIDATES)
@@ -147,9 +152,11 @@ def search(job: Job, D: object, threads: int | None = None, progress: Progress |
     for split in progress(SPLITS, len(SPLITS)) if progress else SPLITS:
         found = []
         for chain in _chains(job, split):
-            schedules = list(_reductions(chain, out if p.d in OUTPUTS else p.d))
+            schedules = list(_reductions(chain, job))
             scores |= zip(schedules, probes[0].wrong(chain, schedules, engine))
             found += [each for each in schedules if not scores[each] and reproduces(chain, each)]
+            if len(found) > _MOST_ALTERNATIVES:
+                break
         if found:
             return Search(found[0], tuple(found[1:]), found[0], 0, wanted.size, len(scores))
     closest = min(scores, key=scores.__getitem__)
@@ -171,4 +178,4 @@ def find_schedule(
     D's own type is the output type, unless `out_type` says otherwise. With `rows` or `columns`, only that part is
     compared, and D may be whole or just that part.
     """
-    return search(Job.of(A, B, C, instruction=instruction, **operands), D, threads)
+    return search(*result_codes(Job.of(A, B, C, instruction=instruction, **operands), D), threads)

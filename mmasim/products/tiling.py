@@ -20,7 +20,7 @@ from mmasim.threads import cores
 _Part = tuple[slice, slice, slice]  # cases, rows and columns
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]  # passes on so many items, showing how far they have come
 
-_COMPILED_SIDE, _NUMPY_SIDE = 512, 64
+_COMPILED_SIDE, _NUMPY_SIDE = 1024, 64
 _LEAST_SIDE = 64  # a smaller tile spends too much of its time on decoding
 _LEAST_PRODUCTS = 1 << 23  # less than this is not worth a thread
 _BATCH_ELEMENTS = 1 << 20

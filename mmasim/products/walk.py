@@ -74,7 +74,8 @@ class Walk:
         if isinstance(rule, ThroughF32):  # such an instruction can only begin or end a chain of f32 ones
             rule, chained = rule.inner, F32
         engine = engine or choose(rule, problem.products)
-        return cls(schedule, rule, engine, chained, schedule.accumulator(p), schedule.slices(problem.k, p.k))
+        slices = schedule.slices(problem.k, p, problem.grain)
+        return cls(schedule, rule, engine, chained, schedule.accumulator(p), slices)
 
     @property
     def compiled(self) -> bool:
@@ -89,9 +90,9 @@ class Walk:
         together = _together(tile, min(self.slices.shape[1], _CALL_DEPTH))
         for first in range(0, len(which), together):
             group = np.array(which[first : first + together])
-            start = np.zeros((len(group), *tile.shape), self.total.bits_dtype)
+            start = np.broadcast_to(self.total.bits_dtype.type(0), (len(group), *tile.shape))
             if seed is not None:
-                start[group == 0] = seed
+                start = np.where(group[:, None, None, None] == 0, seed, start)
             if self.schedule.promote_every:
                 yield from self._promoted(tile, self.slices[group], start, self.schedule.promote_every)
             else:
@@ -115,7 +116,7 @@ class Walk:
         every = min(every, length) or every
         filled = np.concatenate([positions, np.full((slices, -length % every), PADDING)], axis=1)
         runs = filled.reshape(slices, -(-length // every), every).swapaxes(0, 1)
-        total, together = start.view(np.float32), max(_together(tile, every) // slices, 1)
+        total, together = start.copy().view(np.float32), max(_together(tile, every) // slices, 1)
         for first in range(0, len(runs), together):
             group = runs[first : first + together]
             zeros = np.broadcast_to(self.chained.bits_dtype.type(0), (len(group) * slices, *tile.shape))

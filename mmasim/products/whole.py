@@ -64,12 +64,11 @@ class Job:
         if self.c is None:
             return None
         p = self.problem.op.product
-        fmt = F32 if schedule.promote_every else p.c
+        fmt = schedule.seed(p)
         return convert(codes_of(self.c, fmt, "C"), fmt, schedule.accumulator(p))
 
     def epilogue(self, schedule: Schedule, compute: Format | None = None) -> Epilogue:
-        p = self.problem.op.product
-        out = self.out or (schedule.accumulator(p) if p.c is p.d else p.d)
+        out = self.out or schedule.out(self.problem.op.product)
         compute = compute or (out if out in (F64, S32) else F32)
         if not self.scaling:
             return Epilogue(compute, out)

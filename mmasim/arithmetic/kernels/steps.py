@@ -27,7 +27,7 @@ from mmasim.arithmetic.kernels.simd import (
     where,
 )
 
-ROWS = 16  # in a group
+ROWS = 32  # in a group
 RUN = 16  # products that one int32 can sum
 MOST_FRACTION_BITS = 25  # with more, a run overflows
 _MODERATE = 70  # with the largest exponent within this of 0, what float32 cannot hold is truncated anyway
@@ -71,7 +71,8 @@ class Group(NamedTuple):
     sums: Pointer
     largest: Pointer  # int16: the largest exponent of the products
     tops: Pointer  # the exponent to which the terms are aligned
-    totals: Pointer
+    totals: Pointer  # in units of the last kept bit
+    scales: Pointer  # the reciprocal of that unit
 
 
 @inline
@@ -89,8 +90,9 @@ def _exponent(f: Factors, at: int, start: int, k: int, lanes: Vec) -> Vec:
 @inline
 def _largest_exponents(f: Factors, at: int, start: int, lanes: Vec) -> tuple[Vec, Vec, Vec, Vec]:
     """Of the products of four rows, which share their loads of B."""
-    w = x = y = z = splat(np.int16(ZERO), lanes)
-    for k in range(f.block):
+    w, x = _exponent(f, at, start, 0, lanes), _exponent(f, at + f.pitch, start, 0, lanes)
+    y, z = _exponent(f, at + 2 * f.pitch, start, 0, lanes), _exponent(f, at + 3 * f.pitch, start, 0, lanes)
+    for k in range(1, f.block):
         w = maximum(w, _exponent(f, at, start, k, lanes))
         x = maximum(x, _exponent(f, at + f.pitch, start, k, lanes))
         y = maximum(y, _exponent(f, at + 2 * f.pitch, start, k, lanes))
@@ -126,18 +128,29 @@ def _align(f: Factors, g: Group, s: Sum, lanes: Vec) -> bool:
 
 
 @inline
+def _scale(top: Vec, s: Sum) -> Vec:
+    """2^(F - top). Adding the bias to the scalar saves a vector operation."""
+    return view((127 + s.fraction_bits) - top << 23, np.float32)
+
+
+@inline
+def _unit(g: Group, at: int, lanes: Vec) -> Vec:
+    return view((2 * 127 << 23) - view(load(g.scales, at, lanes), np.int32), np.float32)
+
+
+@inline
 def _term(f: Factors, at: int, start: int, k: int, scale: Vec) -> Vec:
     return convert(load(f.b_value, _partner(f, at, start, k), scale) * f.a_value[at + k] * scale, np.int32)
 
 
 @inline
 def _add_moderate(f: Factors, g: Group, s: Sum, lanes: Vec) -> bool:
-    """Fill in `totals`, in units of the last kept bit, and tell whether int32 held them. Two rows share B."""
+    """Fill in `totals` and `scales`, and tell whether int32 held the totals. Two rows share B."""
     seen = splat(np.int32(0), lanes)
     for i in range(0, g.rows, 2):
         at, upper, lower = g.at + i * f.pitch, i * f.lanes, (i + 1) * f.lanes
-        x_scale = power_of_two(s.fraction_bits - load(g.tops, upper, lanes))
-        y_scale = power_of_two(s.fraction_bits - load(g.tops, lower, lanes))
+        x_scale = _scale(load(g.tops, upper, lanes), s)
+        y_scale = _scale(load(g.tops, lower, lanes), s)
         x = convert(load(g.sums, upper, lanes) * x_scale, np.int32)
         y = convert(load(g.sums, lower, lanes) * y_scale, np.int32)
         for first in range(0, f.block, RUN):
@@ -147,21 +160,23 @@ def _add_moderate(f: Factors, g: Group, s: Sum, lanes: Vec) -> bool:
             seen |= x + (1 << 30) | y + (1 << 30)  # a run adds less than 2^31, so a sum that wrapped is still large
         store(g.totals, upper, x)
         store(g.totals, lower, y)
+        store(g.scales, upper, x_scale)
+        store(g.scales, lower, y_scale)
     return f.block < RUN or not any_lane(seen < 0)
 
 
 @inline
-def _truncated(total: Vec, top: Vec, s: Sum) -> Vec:
+def _truncated(total: Vec, unit: Vec, s: Sum) -> Vec:
     kept = view(convert(total, np.float32), np.int32) & -1 << 23 - s.result_bits
-    return view(kept, np.float32) * power_of_two(top - s.fraction_bits)
+    return view(kept, np.float32) * unit
 
 
 @inline
-def _narrowed(total: Vec, top: Vec, s: Sum) -> Vec:
+def _narrowed(total: Vec, unit: Vec, s: Sum) -> Vec:
     """Round to f16. A sticky last bit stands for what float32 drops on the way."""
     cut = convert(total, np.float32)
     sticky = where(convert(cut, np.int32) == total, view(cut, np.int32), view(cut, np.int32) | 1)
-    value = view(sticky, np.float32) * power_of_two(top - s.fraction_bits)
+    value = view(sticky, np.float32) * unit
     last_place = maximum((view(absolute(value), np.int32) >> 23) - 127, s.min_exponent) - s.result_bits
     units = value * power_of_two(0 - last_place)
     result = (nearest_even(units) if s.nearest else truncate(units)) * power_of_two(last_place)
@@ -194,12 +209,15 @@ def step(f: Factors, g: Group, extreme: bool, s: Sum, lanes: Vec) -> None:
         for i in range(g.rows):
             c, top = load(g.sums, i * f.lanes, lanes), load(g.tops, i * f.lanes, lanes)
             store(g.sums, i * f.lanes, _general_step(f, g.at + i * f.pitch, g.start, c, top, s))
+    elif s.plain and s.result_bits == 23:  # the conversion itself truncates
+        for at in range(0, g.rows * f.lanes, f.lanes):
+            store(g.sums, at, convert(load(g.totals, at, lanes), np.float32) * _unit(g, at, lanes))
     elif s.plain:
         for at in range(0, g.rows * f.lanes, f.lanes):
-            store(g.sums, at, _truncated(load(g.totals, at, lanes), load(g.tops, at, lanes), s))
+            store(g.sums, at, _truncated(load(g.totals, at, lanes), _unit(g, at, lanes), s))
     else:
         for at in range(0, g.rows * f.lanes, f.lanes):
-            store(g.sums, at, _narrowed(load(g.totals, at, lanes), load(g.tops, at, lanes), s))
+            store(g.sums, at, _narrowed(load(g.totals, at, lanes), _unit(g, at, lanes), s))
 
 
 def is_plain(s: Sum) -> bool:
