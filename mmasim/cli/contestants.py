@@ -5,11 +5,11 @@ from typing import Any
 from mmasim import chips
 from mmasim.cli import subjects
 from mmasim.cli.inputs import read_named
+from mmasim.debugger.subjects import as_multiply
 from mmasim.errors import InstructionError, OperandError
 from mmasim.golden import load
 from mmasim.instructions import Multiply, instruction
 from mmasim.instructions.tcgen05 import UnboundMma
-from mmasim.mistakes.scene import as_multiply
 
 
 def _instructions(texts: list[str], archs: list[str], a_from: str | None, idesc: str | None) -> list[Multiply]:

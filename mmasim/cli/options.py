@@ -1,8 +1,11 @@
 """Options that the debugger's commands share."""
 
+import re
 from typing import Annotated
 
 import typer
+
+from mmasim.errors import OperandError
 
 InstructionOrFixture = Annotated[
     str, typer.Argument(metavar="INSTRUCTION", help="PTX text, a catalogue name, a CuTe atom, or a FIXTURE.npz.")
@@ -17,3 +20,10 @@ TileSwizzle = Annotated[
 ]
 MajorA = Annotated[str | None, typer.Option("--major-a", metavar="K|MN", help="Of A's tile.")]
 MajorB = Annotated[str | None, typer.Option("--major-b", metavar="K|MN", help="Of B's tile.")]
+
+
+def parse_element(text: str) -> list[int]:
+    """The indices in 3,5 or (3, 5) or D[3][5]. A third one, in front, picks a matrix among several."""
+    if not re.fullmatch(r"[A-Za-z_]*[\[(]?\s*\d{1,9}(?:(?:[\s,]+|\]\[)\d{1,9}){1,2}\s*[\])]?", text.strip()):
+        raise OperandError(f"--element takes ROW,COLUMN, such as 3,5, not {text!r}")
+    return [int(each) for each in re.findall(r"\d+", text)]

@@ -5,13 +5,11 @@ from typing import Any
 
 from mmasim.arrays import Array
 from mmasim.cli import running
-from mmasim.cli.inputs import numbers, read_named
+from mmasim.cli.inputs import Named, numbers, read_named
+from mmasim.debugger.subjects import as_multiply
 from mmasim.errors import OperandError
 from mmasim.golden import Fixture, load
 from mmasim.instructions import Multiply, instruction
-from mmasim.mistakes.scene import as_multiply
-
-_MATRICES = {"a": "A", "b": "B", "c": "C", "keep": "keep", "sf_a": "sf_a", "sf_b": "sf_b"}
 
 
 @dataclass(frozen=True)
@@ -21,12 +19,14 @@ class Subject:
     output: Array | None  # D, in the form that goes with the arguments
 
 
-def _are_matrices(op: Multiply, arrays: dict[str, Array]) -> bool:
+def _are_matrices(op: Multiply, arrays: dict[str, Array], capitals: bool) -> bool:
     """No instruction's A and B registers can be multiplied over a whole number of its K steps."""
-    if not arrays.keys() <= _MATRICES.keys():
+    if not arrays.keys() <= running.MATRICES.keys():
         return False
     if missing := [name.upper() for name in "ab" if name not in arrays]:
         raise OperandError(f"give {' and '.join(missing)}, as in {missing[0]}=FILE.npy")
+    if capitals:
+        return True
     a, b = arrays["a"].shape, arrays["b"].shape
     by_lane = "b" in op.form_for(arrays).operands and a[-2:-1] == b[-2:-1] == (op.threads,)
     return not by_lane or (a[-1] == b[-2] and not a[-1] % op.k)
@@ -39,16 +39,16 @@ def _result(op: Multiply, array: Array, bits: bool) -> Array:
     return op.result.from_values(numbers(array, op.product.d, "D", bits))
 
 
-def of_arrays(op: Multiply, arrays: dict[str, Array], bits: bool) -> Subject:
-    arrays, p = dict(arrays), op.product
+def of_arrays(op: Multiply, named: Named, bits: bool) -> Subject:
+    arrays, p = dict(named), op.product
     d = arrays.pop("d", None)
-    if not _are_matrices(op, arrays):
+    if not _are_matrices(op, arrays, named.capitals):
         call = running.call(op, arrays, bits, for_gpu=False)
         form = as_multiply(call.op)
         return Subject(form, {"operands": call.operands}, None if d is None else _result(form, d, bits))
     types = {"a": p.a, "b": p.b, "c": p.c, "sf_a": p.scale, "sf_b": p.scale}
     matrices = {
-        _MATRICES[name]: numbers(array, fmt, _MATRICES[name], bits) if (fmt := types.get(name)) else array
+        running.MATRICES[name]: numbers(array, fmt, running.MATRICES[name], bits) if (fmt := types.get(name)) else array
         for name, array in arrays.items()
     }
     return Subject(op, matrices, None if d is None else numbers(d, p.d, "D", bits))

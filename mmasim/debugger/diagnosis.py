@@ -8,60 +8,27 @@ from typing import Any, Literal
 import numpy as np
 
 from mmasim import formats
-from mmasim.arrays import as_array, flatten_batch
-from mmasim.debugger import subjects, symptoms
+from mmasim.debugger import search, subjects, symptoms
+from mmasim.debugger.findings import Finding, find
 from mmasim.debugger.search import Symptom
 from mmasim.errors import OperandError, either
 from mmasim.formats import Format
 from mmasim.formats.table import BF16, F16, F32
 from mmasim.instructions import Instruction
-from mmasim.mistakes import MISTAKES, Mistake
+from mmasim.mistakes import MISTAKES
 from mmasim.mistakes.faults import narrowed
-from mmasim.mistakes.scene import Scene, Variant
 from mmasim.mistakes.stored import Tiling
 
 MOST_PRODUCTS = 1 << 26
-_LISTED = 4
-Key = tuple[str, str]  # of a variant: its detail and its layout
-
-
-@dataclass(frozen=True)
-class Way:
-    """A variant of a mistake that fits, and the tiles, if any were assumed, under which it does."""
-
-    detail: str
-    layouts: tuple[str, ...]
-    reads_outside: bool  # memory of which nothing is known
-    unpredicted: int  # the outputs that come from there, unless zeros there reproduce them
-
-    def __str__(self) -> str:
-        others = f"; or {len(self.layouts) - 1} more" if len(self.layouts) > 1 else ""
-        return (
-            self.detail
-            + (f" (with tiles {self.layouts[0]}{others})" if self.layouts else "")
-            + (f"; {self.unpredicted:,} outputs then come from outside the tile" if self.unpredicted else "")
-            + ("; it then reads zeros outside the tile" if self.reads_outside and not self.unpredicted else "")
-        )
-
-
-@dataclass(frozen=True)
-class Finding:
-    name: str  # in `mmasim.mistakes.MISTAKES`
-    about: str
-    fix: str
-    ways: tuple[Way, ...]
-
-    def __str__(self) -> str:
-        more = [f"and {len(self.ways) - _LISTED} more ways"] if len(self.ways) > _LISTED else []
-        return "\n  ".join([f"{self.name}: {self.about}", *map(str, self.ways[:_LISTED]), *more, f"fix: {self.fix}"])
+Verdict = Literal["correct", "explained", "consistent", "unexplained"]
 
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
-    """`verdict` is "correct"; "explained" if the findings reproduce every bit; "consistent" if they reproduce all
-    that does not come from unknown memory; or "unexplained"."""
+    """`verdict` is "correct"; "explained" if the findings reproduce every bit; "consistent" if they only would
+    given the right contents of unknown memory, which makes them leads; or "unexplained"."""
 
-    verdict: Literal["correct", "explained", "consistent", "unexplained"]
+    verdict: Verdict
     outputs: int
     mismatches: int
     findings: tuple[Finding, ...] = ()
@@ -90,74 +57,11 @@ class Diagnosis:
             "",
             {
                 "explained": "Reproduced bit for bit by:",
-                "consistent": "Nothing reproduces every bit. All that stays inside the tiles is reproduced by:",
+                "consistent": "Nothing is proved. These leads read memory outside the tile, and contradict no output:",
                 "unexplained": f"No known mistake fits ({self.tried:,} variants tried).",
             }[self.verdict],
         ]
         return "\n".join([*lines, *map(str, self.findings), *self.notes])
-
-
-def _matrix_symptom(scene: Scene, D: object, batch: tuple[int, ...], stored_as: Format | None) -> Symptom:
-    d, shape = scene.op.product.d, batch + scene.terms.c.shape[1:]
-    actual = np.asarray(formats.to_bits(D, d, "D"))
-    if actual.ndim and actual.shape != shape:
-        raise OperandError(f"D has shape {list(actual.shape)}, and A x B has {list(shape)}")
-    actual, expected = np.broadcast_to(actual, shape).reshape(scene.terms.c.shape), scene.compute(scene.terms)
-    expected = narrowed(expected, d, stored_as) if stored_as else expected
-    return Symptom(scene, expected, actual, np.ones(actual.shape, bool), stored_as)
-
-
-def _operand_symptom(scene: Scene, D: object, batch: tuple[int, ...]) -> Symptom:
-    op, state = scene.op, scene.state
-    assert state is not None
-    result, shape = op.result.convert(as_array(D, "D")), op.result_shape(state)
-    if result.shape != batch + shape:
-        raise OperandError(f"D has shape {list(result.shape)}, and the result of execute has {list(batch + shape)}")
-    d = scene.compute(scene.terms)
-    expected, flipped = (scene.collect(op.scatter(each, state)) for each in (d, d ^ 1))
-    actual = scene.collect(flatten_batch(result, batch, len(shape))[state.cases])
-    return Symptom(scene, expected, actual, expected != flipped, None)
-
-
-def _ways(mistake: Mistake, found: list[Symptom], tried: set[tuple[str, ...]]) -> Iterator[Way]:
-    """The variants that fit every scene. One that does not apply to a scene fits it if nothing is wrong there."""
-    fitting: dict[Key, int] = {}
-    outside: set[Key] = set()
-
-    def candidates(scene: Scene, applied: set[Key]) -> Iterator[Variant]:
-        for variant in mistake.variants(scene):
-            applied.add(key := (variant.detail, variant.layout))
-            if not fitting or key in fitting:
-                yield variant
-
-    for symptom in sorted(found, key=lambda each: not each.wrong.any()):
-        applied: set[Key] = set()
-        fits = {}
-        for variant, unpredicted in symptom.fitting(candidates(symptom.scene, applied)):
-            key = variant.detail, variant.layout
-            fits[key] = fitting.get(key, 0) + unpredicted
-            if variant.unknown is not None and variant.unknown.any():
-                outside.add(key)
-        tried.update((mistake.name, *key) for key in applied)
-        harmless = {} if symptom.wrong.any() else {key: n for key, n in fitting.items() if key not in applied}
-        if not (fitting := fits | harmless):
-            return
-    layouts: dict[tuple[str, bool, int], list[str]] = {}
-    for (detail, layout), unpredicted in fitting.items():
-        layouts.setdefault((detail, (detail, layout) in outside, unpredicted), []).extend([layout] if layout else [])
-    for (detail, reads_outside, unpredicted), each in layouts.items():
-        yield Way(detail, tuple(sorted(each, key=len)), reads_outside, unpredicted)
-
-
-def _findings(found: list[Symptom]) -> tuple[tuple[Finding, ...], bool, int]:
-    """The findings, whether they are exact, and how many variants were tried."""
-    tried: set[tuple[str, ...]] = set()
-    ways = {mistake: list(_ways(mistake, found, tried)) for mistake in MISTAKES.values()}
-    # What predicts the most outputs explains the most.
-    least = min((way.unpredicted for each in ways.values() for way in each), default=0)
-    best = {mistake: tuple(way for way in each if way.unpredicted == least) for mistake, each in ways.items()}
-    findings = tuple(Finding(mistake.name, mistake.about, mistake.fix, each) for mistake, each in best.items() if each)
-    return findings, not least, len(tried)
 
 
 def _seems_stored_as(symptom: Symptom) -> Format | None:
@@ -169,16 +73,41 @@ def _seems_stored_as(symptom: Symptom) -> Format | None:
     return None
 
 
-def _notes(found: list[Symptom], verdict: str) -> Iterator[str]:
-    scene, p = found[0].scene, found[0].scene.op.product
-    if verdict == "correct" and any(symptoms.has_untruncated_tf32(each.scene.terms, p.a) for each in found):
+def _verdict(found: list[Symptom], findings: tuple[Finding, ...], exact: bool) -> Verdict:
+    if not findings:
+        return "unexplained"
+    # Any descriptor that misses its tile reproduces outputs to which nothing was added, and so does a lost store.
+    by_descriptors = all(MISTAKES[finding.name].kind == "descriptor" for finding in findings)
+    blank = all(symptoms.is_blank(each.scene, each.wrong, each.actual) for each in found)
+    return "explained" if exact and not (by_descriptors and blank) else "consistent"
+
+
+def _doubts(found: list[Symptom], verdict: Verdict, findings: tuple[Finding, ...]) -> Iterator[str]:
+    """What makes a verdict less sure than it sounds."""
+    op, wrong = found[0].scene.op, np.concatenate([each.actual[each.wrong] for each in found])
+    if verdict in ("correct", "explained") and all(symptoms.repeats(each.scene) for each in found):
+        yield "These inputs repeat, which hides most mistakes and makes others look alike; confirm with random ones."
+    if verdict in ("consistent", "unexplained") and wrong.size > 1 and (wrong == wrong[0]).all():
+        yield (
+            f"Every wrong output is {subjects.shown(wrong[0], op.product.d)}; check first that all of D is computed "
+            "and stored."
+        )
+    elif verdict == "consistent":
+        yield "A race, or outputs that are never stored, can look the same; `mmasim desc check` settles it."
+    if verdict != "correct" and op.evidence.arithmetic == "derived":
+        yield f"The model of this instruction on {op.arch} has not been checked against hardware."
+    elif op.evidence.placement == "derived" and any(MISTAKES[each.name].kind != "arithmetic" for each in findings):
+        yield f"Where this instruction finds its operands on {op.arch} has not been checked against hardware."
+
+
+def _advice(found: list[Symptom], verdict: Verdict) -> Iterator[str]:
+    scene = found[0].scene
+    if verdict == "correct" and any(symptoms.has_untruncated_tf32(each.scene) for each in found):
         yield "The instruction truncates these f32 inputs to tf32; a reference that rounds or keeps them is more exact."
     if verdict == "correct" and scene.state is not None:
         yield "If it is not what you meant, the operands hold the mistake: diagnose the matrices that you meant."
     if verdict == "unexplained" and scene.state is None and (narrow := _seems_stored_as(found[0])):
         yield f"Every output is an exact {narrow}; if the kernel converts D, say so with --stored-as or stored_as."
-    if scene.op.evidence.arithmetic == "derived" and verdict != "correct":
-        yield f"The model of this instruction on {scene.op.arch} has not been checked against hardware."
 
 
 def _first(found: list[Symptom], batched: bool) -> str:
@@ -192,9 +121,9 @@ def _first(found: list[Symptom], batched: bool) -> str:
 def _conclude(found: list[Symptom], batched: bool) -> Diagnosis:
     wrong = np.concatenate([each.wrong for each in found])
     if not wrong.any():
-        return Diagnosis("correct", wrong.size, 0, notes=tuple(_notes(found, "correct")))
-    findings, exact, tried = _findings(found)
-    verdict: Any = "unexplained" if not findings else "explained" if exact else "consistent"
+        return Diagnosis("correct", wrong.size, 0, notes=(*_advice(found, "correct"), *_doubts(found, "correct", ())))
+    findings, exact, tried = find(found)
+    verdict = _verdict(found, findings, exact)
     error = max(symptoms.relative_error(each.scene, each.expected, each.actual) for each in found)
     return Diagnosis(
         verdict,
@@ -206,7 +135,7 @@ def _conclude(found: list[Symptom], batched: bool) -> Diagnosis:
         error if math.isfinite(error) else None,
         error <= max(symptoms.rounding_limit(each.scene, each.stored_as or _seems_stored_as(each)) for each in found),
         tried,
-        tuple(_notes(found, verdict)),
+        (*_advice(found, verdict), *_doubts(found, verdict, findings)),
     )
 
 
@@ -245,5 +174,5 @@ def diagnose(
         raise OperandError(f"stored_as is {either((F16, BF16))}, and is for matrices whose D is f32")
     _ = scenes[0].stored  # a tiling that cannot be is refused even if nothing is wrong
     if operands is None:
-        return _conclude([_matrix_symptom(scenes[0], D, batch, narrow)], bool(batch))
-    return _conclude([_operand_symptom(scene, D, batch) for scene in scenes], bool(batch))
+        return _conclude([search.of_matrices(scenes[0], D, batch, narrow)], bool(batch))
+    return _conclude([search.of_operands(scene, D, batch) for scene in scenes], bool(batch))

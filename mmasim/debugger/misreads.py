@@ -90,6 +90,14 @@ class DescriptorCheck:
         return page.embedded(tiles.check(self))
 
 
+def _first_start_cause(address: int, start: int, right: int) -> str:
+    if start == right * shared.CHUNK % (1 << shared.ADDRESS_BITS):
+        return "the address went into the descriptor unshifted; the field holds (address & 0x3ffff) >> 4"
+    if start * shared.CHUNK == right:
+        return "the address was shifted right by 4 twice"
+    return f"the tile was described as being at {address:#x}; if it is elsewhere, give its address"
+
+
 def _start_causes(plan: Steps, step: Step, start: int, swizzle: shared.Swizzle) -> Iterator[str]:
     starts = {each: int(plan.table.decode(each.word)["start_address"]) for each in plan.steps}
     right, origin, read = starts[step], starts[plan.steps[step.slice * plan.shape[1]]], plan.read
@@ -110,7 +118,7 @@ def _start_causes(plan: Steps, step: Step, start: int, swizzle: shared.Swizzle) 
     elif other := next((each for each, at in starts.items() if at == start), None):
         yield f"that is the start of {other}"
     elif step is plan.steps[0]:
-        yield f"the tile was described as being at {plan.tile.address:#x}; if it is elsewhere, give its address"
+        yield _first_start_cause(plan.tile.address, start, right)
     elif start - (first := starts[plan.steps[0]]) == (right - first) * shared.CHUNK:
         yield "bytes were added to the descriptor, whose start address counts units of 16; add bytes >> 4"
     elif (start - first) * read.container.bits == (right - first) * 8:
@@ -139,10 +147,8 @@ def _causes(plan: Steps, step: Step, word: int) -> Iterator[str]:
         }
         slip = "" if swapped else slips.get(used[name], "")
         yield f"{SHORT[name]} is {used[name]} bytes and should be {right[name]}{slip}"
-    if "absolute" in (modes := (used.get("lbo_mode"), right.get("lbo_mode"))) and (modes[0], used[LBO]) != (
-        modes[1],
-        right[LBO],
-    ):
+    modes = used.get("lbo_mode"), right.get("lbo_mode")
+    if "absolute" in modes and (modes[0] != modes[1] or used[LBO] != right[LBO]):
         yield f"LBO is {modes[0]}, {used[LBO]:#x}, and should be {modes[1]}, {right[LBO]:#x}"
     if (used["base_offset"] - right["base_offset"]) % (swizzle.width // swizzle.atom):
         yield (
@@ -177,14 +183,16 @@ def check_descriptors(steps: Steps, words: Words, *, k_outer: bool = False) -> D
 
     Words come a slice at a time, or with `k_outer` a K step at a time. They may stop short of the tile's end.
     """
+    if not isinstance(steps, Steps):
+        raise DescriptorError(f"pass the result of descriptor_steps, not a {type(steps).__name__}")
     used = as_words(words, steps.table)
     if steps.obstacle:
         return DescriptorCheck(steps, ())
     if not 0 < len(used) <= len(steps.steps):
+        (slices, k_steps), read = steps.shape, steps.read
         raise DescriptorError(
-            "{} descriptors were given, and the tile has {} x {} (slices of {} rows x K steps of {})".format(
-                len(used), *steps.shape, steps.read.rows, steps.read.k
-            )
+            f"{len(used)} descriptors were given, and the tile has {slices} x {k_steps} "
+            f"(slices of {read.rows} rows x K steps of {read.k})"
         )
     ordered = sorted(steps.steps, key=lambda step: step.step) if k_outer else steps.steps
     return DescriptorCheck(steps, tuple(_judge(steps, step, word) for step, word in zip(ordered, used)))

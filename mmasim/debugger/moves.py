@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mmasim.debugger.subjects import require_instruction
 from mmasim.errors import OperandError
 from mmasim.instructions import Instruction, Multiply
 from mmasim.layouts import Fragment, Slot
@@ -63,6 +64,7 @@ class Moves:
 
 
 def _matrix(op: Instruction, operand: str) -> Fragment:
+    require_instruction(op)
     if not isinstance(op, Multiply) or operand not in op.fragment_names or len(op.fragment(operand).shape) != 2:
         raise OperandError(f"{op.name} does not hold one matrix {operand.upper()} in registers")
     if operand == "a" and op.product.sparse:

@@ -9,7 +9,8 @@ from mmasim import chips
 from mmasim.arithmetic import Terms
 from mmasim.arrays import Array
 from mmasim.debugger.experiments import Bench, Measurement
-from mmasim.errors import InstructionError, either
+from mmasim.debugger.subjects import as_multiply
+from mmasim.errors import InstructionError, OperandError, either
 from mmasim.formats import from_bits
 from mmasim.golden import Origin, distributions
 from mmasim.golden.inputs import check_request
@@ -17,7 +18,7 @@ from mmasim.golden.randomness import Random
 from mmasim.hardware.device import Backend, open_device
 from mmasim.instructions import Multiply, instruction
 from mmasim.mistakes.faults import rules_for
-from mmasim.mistakes.scene import as_multiply, by_rule
+from mmasim.mistakes.scene import by_rule
 
 # Of each row, the first that the chip has: the deepest K shows the most of a block. tcgen05 is 64 x 8, K-major.
 _PROBED = (
@@ -112,6 +113,8 @@ def probe(device: Backend | int = 0, *, seed: int = 0) -> Probe:
     """
     check_request(seed, 1)
     backend = open_device(device) if isinstance(device, int) else device
+    if not all(hasattr(backend, name) for name in ("arch", "origin", "execute")):
+        raise OperandError(f"probe takes a GPU's number, or an object with arch, origin and execute; not {device!r}")
     probed = tuple(_probe(backend, op, seed) for op in _instructions(backend.arch))
     fits = tuple(target for target in probed[0].fits if all(target in each.fits for each in probed))
     return Probe(backend.arch, backend.origin, probed, fits)

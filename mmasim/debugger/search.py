@@ -6,8 +6,10 @@ from itertools import islice
 
 import numpy as np
 
+from mmasim import formats
 from mmasim.arithmetic import Terms
-from mmasim.arrays import Array
+from mmasim.arrays import Array, as_array, flatten_batch
+from mmasim.errors import OperandError
 from mmasim.formats import Format
 from mmasim.mistakes.faults import narrowed
 from mmasim.mistakes.scene import Compute, Scene, Variant, dot_products
@@ -79,3 +81,25 @@ class Symptom:
             for variant in self._plausible(some, wrong):
                 if (unpredicted := self._fit(variant, wrong)) is not None:
                     yield variant, unpredicted
+
+
+def of_matrices(scene: Scene, D: object, batch: tuple[int, ...], stored_as: Format | None) -> Symptom:
+    d, shape = scene.op.product.d, batch + scene.terms.c.shape[1:]
+    actual = np.asarray(formats.to_bits(D, d, "D"))
+    if actual.ndim and actual.shape != shape:
+        raise OperandError(f"D has shape {list(actual.shape)}, and A x B has {list(shape)}")
+    actual, expected = np.broadcast_to(actual, shape).reshape(scene.terms.c.shape), scene.compute(scene.terms)
+    expected = narrowed(expected, d, stored_as) if stored_as else expected
+    return Symptom(scene, expected, actual, np.ones(actual.shape, bool), stored_as)
+
+
+def of_operands(scene: Scene, D: object, batch: tuple[int, ...]) -> Symptom:
+    op, state = scene.op, scene.state
+    assert state is not None
+    result, shape = op.result.convert(as_array(D, "D")), op.result_shape(state)
+    if result.shape != batch + shape:
+        raise OperandError(f"D has shape {list(result.shape)}, and the result of execute has {list(batch + shape)}")
+    d = scene.compute(scene.terms)
+    expected, flipped = (scene.collect(op.scatter(each, state)) for each in (d, d ^ 1))
+    actual = scene.collect(flatten_batch(result, batch, len(shape))[state.cases])
+    return Symptom(scene, expected, actual, expected != flipped, None)

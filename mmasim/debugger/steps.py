@@ -10,7 +10,7 @@ from mmasim.arrays import Array
 from mmasim.debugger import derivation, fitting
 from mmasim.debugger.written import SmemTile
 from mmasim.descriptors import TCGEN05, WGMMA, Table
-from mmasim.descriptors.bitfields import integer as integer
+from mmasim.descriptors.bitfields import integer
 from mmasim.descriptors.decoding import SMEM_TABLES
 from mmasim.descriptors.idesc import KINDS
 from mmasim.descriptors.meanings import DENSE_BYTES
@@ -113,6 +113,7 @@ def _read_extent(table: Table, tile: SmemTile, operand: str, rows: int | None, k
     if whole.rows % rows or whole.k % k:
         raise DescriptorError(
             f"a tile of {whole.rows} rows by {whole.k} is not a whole number of slices of {rows} and steps of {k}"
+            + ("; give the instruction's M or N as --slice or slice_rows" if whole.rows % rows else "")
         )
     return replace(whole, rows=rows, k=k)
 
@@ -133,6 +134,8 @@ def descriptor_steps(
 
     One instruction reads `slice_rows` rows, by default as many as it can, and `step_k` of K, by default 32 bytes.
     """
+    if not isinstance(tile, SmemTile):
+        raise DescriptorError(f"pass a tile from smem_tile, not a {type(tile).__name__}")
     if (table := SMEM_TABLES.get(str(as_).strip().lower())) is None:
         raise DescriptorError(f"tiles are read by {either(SMEM_TABLES)} descriptors, not by {as_!r}")
     if (operand := str(operand).strip().lower()) not in ("a", "b"):

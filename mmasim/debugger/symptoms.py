@@ -1,10 +1,9 @@
-"""How large and where the errors of an output are."""
+"""How large and where the errors of an output are, and how much they can tell."""
 
 import math
 
 import numpy as np
 
-from mmasim.arithmetic import Terms
 from mmasim.arithmetic.rules import FusedSum
 from mmasim.arrays import Array
 from mmasim.formats import Format, decode
@@ -39,8 +38,21 @@ def relative_error(scene: Scene, expected: Array, actual: Array) -> float:
     return float(np.max(np.where(np.isnan(errors), np.inf, errors), initial=0))
 
 
-def has_untruncated_tf32(terms: Terms, fmt: Format) -> bool:
-    return fmt is TF32 and any((x & (1 << TF32.ignored_bits) - 1).any() for x in (terms.a, terms.b))
+def has_untruncated_tf32(scene: Scene) -> bool:
+    ignored = (1 << TF32.ignored_bits) - 1
+    return scene.op.product.a is TF32 and any((x & ignored).any() for x in (scene.terms.a, scene.terms.b))
+
+
+def is_blank(scene: Scene, wrong: Array, actual: Array) -> bool:
+    """Whether no product has reached any of the wrong outputs: they are all zero, or all C."""
+    p = scene.op.product
+    values = decode(actual[wrong], p.d)
+    return not values.any() or bool((values == decode(scene.terms.c[wrong], p.c)).all())
+
+
+def repeats(scene: Scene) -> bool:
+    """Whether in every case, half or more of A's rows or of B's columns are copies of others."""
+    return any(all(2 * len(np.unique(case, axis=0)) <= len(case) for case in scene.lines(x)) for x in "ab")
 
 
 def rounding_limit(scene: Scene, stored_as: Format | None) -> float:
@@ -50,7 +62,7 @@ def rounding_limit(scene: Scene, stored_as: Format | None) -> float:
         return 0.0
     bits = min(p.d.fraction_bits, rule.fraction_bits if isinstance(rule, FusedSum) else 64)
     once = 2.0 ** -(stored_as.fraction_bits if stored_as else 64)
-    inputs = 2 * 2.0**-TF32.fraction_bits * has_untruncated_tf32(scene.terms, p.a)
+    inputs = 2 * 2.0**-TF32.fraction_bits * has_untruncated_tf32(scene)
     return 2 * math.sqrt(scene.terms.a.shape[2]) * 2.0**-bits + once + inputs
 
 

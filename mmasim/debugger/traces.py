@@ -11,14 +11,14 @@ import numpy as np
 from mmasim.arithmetic import Terms
 from mmasim.arrays import Array
 from mmasim.debugger import stages, subjects
-from mmasim.debugger.stages import Exact, Recorder, Stage
+from mmasim.debugger.stages import Exact, Recorder, Stage, Term
 from mmasim.debugger.whereabouts import locate
 from mmasim.errors import OperandError
 from mmasim.formats import Format, decode, get
 from mmasim.formats.codes import encoded_exponent
 from mmasim.formats.table import U4
 from mmasim.instructions import Instruction
-from mmasim.mistakes.scene import Scene, as_multiply, dot_products, filled
+from mmasim.mistakes.scene import Scene, dot_products
 from mmasim.mistakes.stored import Tiling
 
 MOST_K = 1 << 14
@@ -44,23 +44,20 @@ def _columns(rows: Sequence[Sequence[object]]) -> list[str]:
     return ["  " + "  ".join(f"{cell!s:<{width}}" for cell, width in zip(row, widths)).rstrip() for row in rows]
 
 
+def _aligned_row(term: Term, point: int) -> tuple[object, ...]:
+    """With its binary point in column `point`."""
+    if not term.aligned:
+        return term.name, term.value, "", "", ""
+    indent = " " * (point - term.aligned.index("."))
+    return term.name, term.value, term.exponent, indent + term.aligned, "" if term.lost == "0" else term.lost
+
+
 def _stage_lines(number: int, stage: Stage) -> Iterator[str]:
     yield f"\nStep {number}: {stage.about}"
     terms = [term for term in stage.terms if term.value != "0"]
     if aligned := [term.aligned for term in terms if term.aligned]:
         point = max(each.index(".") for each in aligned)
-        rows = [
-            (
-                t.name,
-                t.value,
-                t.exponent,
-                " " * (point - t.aligned.index(".")) + t.aligned,
-                "" if t.lost == "0" else t.lost,
-            )
-            if t.aligned
-            else (t.name, t.value, "", "", "")
-            for t in terms
-        ]
+        rows = [_aligned_row(term, point) for term in terms]
         yield from _columns([("term", "value", "exponent", "kept|lost", "lost"), *rows])
     else:
         yield from _columns([(term.name, term.value) for term in terms])
@@ -209,10 +206,10 @@ def explain(
     products it is in. For matrices, addresses are those of one tile with the widest swizzle unless one is given.
     """
     matrices = {"A": A, "B": B, "C": C, "keep": keep, "sf_a": sf_a, "sf_b": sf_b}
-    op, window = as_multiply(op), []
+    op, window = subjects.as_multiply(op), []
     subjects.require_one_kind(matrices, operands)
     if operands is None:
-        given = filled(op, matrices)
+        given = subjects.filled(op, matrices)
         if (k := given["A"].shape[-1]) > MOST_K:
             raise OperandError(f"K is {k:,}, and explain takes {MOST_K:,}")
         shape = (given["A"].shape[-2] if given["A"].ndim > 1 else 1, given["B"].shape[-1])

@@ -8,7 +8,7 @@ import numpy as np
 
 from mmasim import formats
 from mmasim.arrays import Array
-from mmasim.descriptors.bitfields import integer as integer
+from mmasim.descriptors.bitfields import integer
 from mmasim.descriptors.cute import parse_layout
 from mmasim.descriptors.idesc import KINDS, find_kind
 from mmasim.descriptors.meanings import major_name
@@ -80,15 +80,15 @@ def _from_parameters(container: Container, given: dict[str, Any], address: int) 
     extent = Extent(container, rows, k, is_mn_major(given.get("major", "K")))
     if min(rows, k) < 1 or (rows if extent.mn_major else k) * container.bits % 8:
         raise DescriptorError(f"a tile of {rows} x {k} {container.format} is empty or has a part of a byte")
-    swizzle, order = shared.find_swizzle(given["swizzle"]), given.get("order") and str(given["order"]).strip().lower()
+    swizzle = shared.find_swizzle(given["swizzle"])
+    order = str(given["order"]).strip().lower() if "order" in given else None
     if swizzle is shared.NO_SWIZZLE and not order:
         raise DescriptorError(
             "without a swizzle, give the order: mn or k, the way that the core matrices of 8 x 16 bytes follow one "
             "another, or plain for ordinary rows"
         )
-    tile = Tile(
-        extent, swizzle, address, order, relative=bool(given.get("relative")) and swizzle is not shared.NO_SWIZZLE
-    )
+    relative = bool(given.get("relative")) and swizzle is not shared.NO_SWIZZLE
+    tile = Tile(extent, swizzle, address, order, relative)
     along = tile.order or ("k" if extent.mn_major else "mn")
     how = f"swizzle {swizzle.name}" + (" by offset in the tile" if tile.relative else "")
     how += ", plain rows" if along == "plain" else f", atoms along {along.upper()} first"
@@ -129,11 +129,8 @@ def _from_cute(container: Container, text: str, address: int | None, stage: int)
     flaw = _split_chunk(extent, chunks)
     if not flaw and np.unique(starts).size < starts.size:
         raise DescriptorError("the layout puts several elements at one address")
-    how = "no swizzle"
-    if layout.swizzle[0]:
-        how = "Sw<{},{},{}> of ".format(*layout.swizzle) + (
-            "byte addresses" if layout.on_addresses else "element offsets"
-        )
+    swizzled = "byte addresses" if layout.on_addresses else "element offsets"
+    how = "Sw<{},{},{}> of {}".format(*layout.swizzle, swizzled) if layout.swizzle[0] else "no swizzle"
     relative = bool(layout.swizzle[0]) and not layout.on_addresses
     return SmemTile(extent, address, starts, relative, f"a CuTe layout, {how}", flaw, layout.read)
 
@@ -161,7 +158,10 @@ def smem_tile(
     container = _container(fmt, kind)
     named = {"rows": rows, "k": k, "swizzle": swizzle, "major": major, "order": order, "relative": relative or None}
     given = {name: value for name, value in named.items() if value is not None}
-    if address is not None and not 0 <= (address := integer(address, "address")) < 1 << shared.ADDRESS_BITS:
+    address = None if address is None else integer(address, "address")
+    if address is not None and address < 0:
+        raise DescriptorError(f"a tile's address is {address}, and cannot be negative")
+    if address is not None and address >= 1 << shared.ADDRESS_BITS:
         raise DescriptorError(
             f"address {address:#x} is not in shared memory; convert a generic pointer with __cvta_generic_to_shared"
         )

@@ -1,6 +1,6 @@
 """Descriptor words, read field by field."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -110,6 +110,8 @@ def as_words(words: Words, table: Table) -> list[int]:
     """Numbers, pasted text, or any nesting of those, as a flat list."""
     if isinstance(words, str):
         return as_words(read_descriptors(words, table), table)
+    if isinstance(words, bytes | Mapping):
+        raise DescriptorError(f"pass descriptors as numbers, text or a list of those, not as {type(words).__name__}")
     if isinstance(words, Iterable) and getattr(words, "shape", None) != ():
         return [word for each in words for word in as_words(each, table)]  # type: ignore[arg-type]
     return [table.word(words) if table.bits == 64 else plain_word(words)]  # type: ignore[arg-type]
@@ -158,6 +160,8 @@ def decode_descriptor(
     for option, value in {"kind": kind, "cta_group": cta_group, "major": major, "shape": shape}.items():
         if value is not None and name not in _APPLIES_TO[option]:
             raise DescriptorError(f"{option} applies to {either(_APPLIES_TO[option], 'and')}, not to {name}")
+    if shape is not None and (not isinstance(shape, Sequence) or isinstance(shape, str) or len(shape) != 2):
+        raise DescriptorError(f"shape is M and N, such as (64, 128), not {shape!r}")
     table = instruction_table("f16") if name == "idesc" else _TABLES[name]
     if not 0 < len(numbers := as_words(words, table)) <= _MOST_WORDS:
         raise DescriptorError(f"give from 1 to {_MOST_WORDS} descriptors to decode, not {len(numbers):,}")

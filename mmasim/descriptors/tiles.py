@@ -84,7 +84,9 @@ class Tile:
         if self.order not in (None, *ORDERS):
             raise DescriptorError(f"unknown order {self.order!r}; choose {either(ORDERS)}")
         alignment = shared.CHUNK if self.swizzle is shared.NO_SWIZZLE or self.relative else 128
-        if self.address < 0 or self.address % alignment:
+        if self.address < 0:
+            raise DescriptorError(f"a tile's address is {self.address}, and cannot be negative")
+        if self.address % alignment:
             raise DescriptorError(
                 f"a tile with swizzle {self.swizzle.name} needs an address that is a multiple of {alignment}, "
                 f"not {self.address}"

@@ -10,16 +10,14 @@ import numpy as np
 
 from mmasim import arithmetic
 from mmasim.arithmetic import Rule, Terms
-from mmasim.arrays import Array, as_array, broadcast_batch
-from mmasim.errors import Error, InstructionError, OperandError
-from mmasim.formats import to_bits
-from mmasim.instructions import Instruction, Multiply
+from mmasim.arrays import Array
+from mmasim.errors import Error, OperandError
+from mmasim.instructions import Multiply
 from mmasim.instructions.described import Described
 from mmasim.instructions.operands import State
 from mmasim.instructions.tcgen05 import Tcgen05Mma
 from mmasim.layouts import sparsity
 from mmasim.mistakes.stored import Reading, Stored, Tiling, as_given, laid_out
-from mmasim.products.problem import read_problem
 
 Compute = Callable[[Terms], Array]
 _RUN_PRODUCTS = 1 << 22
@@ -83,7 +81,7 @@ class Scene:
         return int(self.terms.a.shape[2]) // self.op.product.stored_k
 
     def lines(self, name: str) -> Array:
-        """ "a", "b", "sf_a" or "sf_b" as [cases, M or N, along K]."""
+        """The operand "a", "b", "sf_a" or "sf_b" as [cases, M or N, along K]."""
         array: Array = getattr(self.terms, name)
         return array.swapaxes(1, 2) if name.endswith("b") else array
 
@@ -153,16 +151,17 @@ class Scene:
     def other_settings(self, *names: str) -> Iterator[Variant]:
         """Every other value of these operands or fields of the instruction descriptor, where there are such."""
         op, state = self.op, self.state
-        for name in names if state is not None else ():
+        if state is None:
+            return
+        for name in names:
             for value in op.operands[name].choices if name in op.operands else ():
-                if state is not None and (state[name] != value).any():
+                if (state[name] != value).any():
                     yield from self._regathered(f"{name} is {value}", None, **{name: value})
             if isinstance(op, Tcgen05Mma) and name in op.fields:
                 bits = op.table[name]
                 for value in sorted({*range(1 << bits.width)} - {bits.raw(op.idesc)}):
-                    yield from self._regathered(
-                        f"{name} of idesc is {value}", op.idesc & ~bits.mask | value << bits.lsb
-                    )
+                    idesc = op.idesc & ~bits.mask | value << bits.lsb
+                    yield from self._regathered(f"{name} of idesc is {value}", idesc)
 
     def other_columns(self, name: str, *offsets: int) -> Iterator[Variant]:
         """An address in tensor memory, moved by each of these numbers of columns."""
@@ -170,54 +169,6 @@ class Scene:
             for offset in offsets:
                 address = self.state[name].astype(np.int64) + offset
                 yield from self._regathered(f"{name} is off by {offset:+} columns", None, **{name: address})
-
-
-def as_multiply(op: Instruction) -> Multiply:
-    if not isinstance(op, Multiply):
-        _ = op.m  # raises the instruction's own account of why it has no shape
-        raise InstructionError(f"{op.name} is a sequence of multiplies; pass the one that it is made of")
-    return op
-
-
-def filled(op: Multiply, matrices: Mapping[str, object], step: int | None = None) -> dict[str, Any]:
-    """The arguments of the matrix call, with each single number made a matrix. If nothing gives K, it is `step`."""
-    p, arrays = op.product, {name: as_array(each, name) for name, each in matrices.items() if each is not None}
-    a, b = arrays["A"].shape, arrays["B"].shape
-    m, k = a[-2:] if len(a) > 1 else (p.m, b[-2] if len(b) > 1 else step or p.k)
-    n, scales = b[-1] if len(b) > 1 else p.n, k // p.k * p.scales
-    if not m * n * k or k % p.k:
-        raise OperandError(f"A is {m} x {k} and B has {n} columns; pass whole K steps of {p.k}, padded with zeros")
-    shapes = {"A": (m, k), "B": (k, n), "C": (m, n), "keep": (m, k), "sf_a": (m, scales), "sf_b": (scales, n)}
-    arrays.setdefault("C", np.zeros((), p.c.dtype))
-    whole = {name: each if each.ndim else np.broadcast_to(each, shapes[name]) for name, each in arrays.items()}
-    return dict.fromkeys(shapes) | whole
-
-
-def whole_terms(
-    op: Multiply, matrices: Mapping[str, object], rows: Array | None = None, columns: Array | None = None
-) -> tuple[Terms, tuple[int, ...]]:
-    """`Multiply.terms` for any M and N, or some of their rows and columns, and any whole number of K steps."""
-    given = filled(op, matrices)
-    addend = given.pop("C")
-    problem, window = read_problem(op, **given, rows=rows, columns=columns)
-    c = to_bits(window.cut(addend, "C"), op.product.c, "C")
-    if 0 in (batch := broadcast_batch({"A and B": problem.batch, "C": c.shape[:-2]})):
-        raise OperandError("the batch is empty")
-    c = np.broadcast_to(c, batch + problem.shape[-2:]).reshape(-1, *problem.shape[-2:])
-    everything = replace(problem, batch=batch).part(slice(None), slice(None), slice(None))
-    return everything.terms(np.arange(problem.k)[None], np.ascontiguousarray(c)), batch
-
-
-def scene_of_terms(op: Multiply, terms: Terms, tiling: Tiling) -> Scene:
-    """Matrices that are a whole number of instructions each way."""
-    (_, m, n), k = terms.c.shape, terms.b.shape[1]
-    if m % op.m or n % op.n:
-        raise OperandError(f"D is {m} x {n}, which is not a whole number of this instruction's {op.m} x {op.n}")
-    if tiling != Tiling() and not isinstance(op, Described):
-        raise OperandError(f"{op.name} reads nothing through descriptors, so swizzle, major and tile_k do not apply")
-    if tiling.tile_k is not None and (tiling.tile_k <= 0 or tiling.tile_k % op.k or k % tiling.tile_k):
-        raise OperandError(f"tile_k is {tiling.tile_k}; pass a multiple of {op.k} that divides K = {k}")
-    return Scene(op.form_for(), terms, tiling=tiling)
 
 
 def scenes_of_operands(op: Multiply, operands: Mapping[str, Any], *, warn: bool = False) -> list[Scene]:

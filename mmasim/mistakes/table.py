@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mmasim.arithmetic.engines import require_subnormals
-from mmasim.arrays import Array
+from mmasim.arrays import Array, require_subnormals
 from mmasim.errors import OperandError, either
 from mmasim.instructions import Instruction, Multiply
 from mmasim.mistakes import descriptors, elements, faults, metadata, scales

@@ -47,7 +47,8 @@ def word(reading: Reading, marked: Collection[str] = ()) -> Element:
     for bit, cell in cells.items():
         parts.append(svg.box(cell._replace(label=str(reading.word >> bit & 1)), lefts[bit], _TOP, size, _BOTTOM - _TOP))
     texts, height = _captions(captions)
-    return svg.canvas(_WORD_WIDTH + 90, height, *parts, *texts)
+    width = max(_WORD_WIDTH, *(left + 10 + len(text) * svg.CHARACTER for left, text in captions))
+    return svg.canvas(width, height, *parts, *texts)
 
 
 def titled(reading: Reading, marked: Collection[str] = (), role: str = "") -> page.Blocks:

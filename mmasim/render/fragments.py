@@ -1,5 +1,6 @@
 """A layout in registers or tensor memory, both ways: where each element lives, and what each place holds."""
 
+from collections.abc import Collection
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -12,6 +13,13 @@ from mmasim.render.text import table
 
 Layout = Fragment | Cells
 Entry = dict[str, Any]
+STORED_A = "stored A"
+
+
+def notes(labels: Collection[str]) -> list[str]:
+    if STORED_A not in labels:
+        return []
+    return ["stored A has only the kept elements: their columns in the whole A depend on the metadata"]
 
 
 def entries(layout: Layout) -> list[Entry]:
@@ -90,9 +98,8 @@ def drawing(layouts: dict[str, Layout]) -> str:
 
 
 def blocks(layouts: dict[str, Layout]) -> page.Blocks:
-    parts = [
-        svg.tag("p", "Colours are lanes. Hover over an element to see where it lives, and what else its lane holds.")
-    ]
+    about = "Colours are lanes. Hover over an element to see where it lives, and what else its lane holds."
+    parts = [svg.tag("p", text) for text in (about, *notes(layouts))]
     for name, layout in layouts.items():
         parts += [svg.tag("h2", title(name, layout)), page.pictures(_picture(name, layout))]
     return parts

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import mmasim
+from mmasim import debugger
 from mmasim.debugger import diagnose
 from mmasim.layouts import compress
 from tests.debugger.inputs import FP4, MMA, NVFP4, WGMMA, bits, hopper, matrices, mxfp8, tcgen05
@@ -26,6 +27,7 @@ def test_a_tcgen05_descriptor_with_another_swizzle():
     found = named(op, given, operands, swizzle="128B")
     assert found.names == ("wrong-swizzle",)
     assert "B: the descriptor's swizzle field says 64B" in str(found)
+    assert "has not been checked against hardware" in str(found)
 
 
 def test_a_tcgen05_loop_whose_descriptor_stands_still():
@@ -98,6 +100,25 @@ def test_a_row_slice_whose_descriptor_stands_still():
     assert "reads zeros outside the tile" in str(diagnose(op, A, given["B"], D=D, swizzle=32, major_a="K"))
 
 
+@pytest.mark.parametrize(("rows", "left"), [(32, 0), (32, "C"), (8, 1.5)])
+def test_rows_that_were_never_stored_prove_no_descriptor_wrong(rows, left):
+    A, B, C = matrices(op := hopper(WGMMA), steps=4).values()
+    C = C if left == "C" else None
+    D = mmasim.gemm(A, B, C, instruction=op)
+    D[rows:] = C[rows:] if left == "C" else left
+    found = diagnose(op, A, B, C, D=D, swizzle="64B")
+    assert found.verdict == "consistent" and "Nothing is proved" in str(found)
+    assert ("never stored" if left == "C" else "check first that all of D is computed") in str(found)
+
+
+def test_inputs_that_repeat_weaken_a_verdict():
+    given = matrices(op := hopper(MMA))
+    assert "inputs repeat" not in str(diagnose(op, **given, D=op(**given)))
+    assert "inputs repeat" in str(diagnose(op, 1, 1, D=16))
+    given["B"] = np.tile(given["B"][:, :4], 2)
+    assert "inputs repeat" in str(diagnose(op, **given, D=op(given["A"], given["B"])))
+
+
 def test_settings_and_metadata_that_are_not_as_meant():
     op = hopper("wgmma.mma_async.sp.m64n8k32.f32.f16.f16:RS")
     operands = op.to_operands(**(given := matrices(op)))
@@ -166,6 +187,8 @@ def test_a_mistake_must_fit_every_case_of_a_fixture():
         (MMA, {"swizzle": "128B"}, "reads nothing through descriptors"),
         (MMA, {"stored_as": "e4m3"}, "f16 or bf16"),
         (MMA, {"A": np.zeros((1024, 128), "f2"), "B": np.zeros((128, 1024), "f2")}, "one block's tile"),
+        (WGMMA, {"tile_k": "16"}, "must be an integer"),
+        (MMA, {"A": None, "B": None, "operands": [1]}, "a dict"),
         (WGMMA, {"tile_k": 24}, "a multiple of 16"),
         (WGMMA, {"swizzle": "16B"}, "unknown swizzle"),
         ("ldmatrix.m8n8.x1.b16", {}, "not a multiply"),
@@ -174,3 +197,22 @@ def test_a_mistake_must_fit_every_case_of_a_fixture():
 def test_bad_input(text, changes, message):
     with pytest.raises(mmasim.Error, match=message):
         diagnose(hopper(text), **{"A": 1, "B": 1, "D": 16} | changes)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: diagnose(MMA, 1, 1, D=16), "mmasim.instruction"),
+        (lambda: debugger.explain(MMA, 1, 1), "mmasim.instruction"),
+        (lambda: debugger.compare([MMA, MMA]), "mmasim.instruction"),
+        (lambda: debugger.compare(None), "at least two"),
+        (lambda: debugger.register_moves(MMA, MMA), "mmasim.instruction"),
+        (lambda: debugger.probe("H100"), "a GPU's number"),
+        (lambda: debugger.descriptor_steps("f16", "wgmma"), "smem_tile"),
+        (lambda: debugger.check_descriptors(debugger.smem_tile("f16", rows=8, k=64, swizzle=128), 0), "steps"),
+        (lambda: debugger.decode_descriptor(0, "mask", shape="64x64"), "shape is M and N"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(call, message):
+    with pytest.raises(mmasim.Error, match=message):
+        call()

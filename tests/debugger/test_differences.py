@@ -3,7 +3,7 @@ import pytest
 
 import mmasim
 from mmasim.debugger import compare
-from tests.debugger.inputs import MMA, WGMMA, bits, hopper, matrices
+from tests.debugger.inputs import MMA, WGMMA, bits, hopper, matrices, tcgen05
 
 
 def on(text, *archs):
@@ -33,6 +33,28 @@ def test_instructions_of_different_depth_are_chained():
     found = compare([hopper(MMA.replace("k16", "k8")), hopper(MMA)])
     assert (found.verdict, found.inputs["A"].shape) == ("differ", (16, 16))
     assert compare([hopper(MMA), hopper(WGMMA)]).verdict == "identical"
+
+
+def test_a_negation_in_the_instruction_descriptor_is_a_difference():
+    plain, one, both = (
+        tcgen05("cta_group::1.kind::f16:SS", "f16", m=64, n=8, dtype="f32", negate_a=a, negate_b=b)
+        for a, b in ((0, 0), (1, 0), (1, 1))
+    )
+    found = compare([plain, one])
+    assert found.verdict == "differ" and plain(**found.inputs)[0, 0] != one(**found.inputs)[0, 0]
+    assert compare([plain, one], 0, 0).verdict == "equal"
+    assert compare([plain, both]).verdict == "identical"
+
+
+def test_a_sparse_and_a_dense_instruction_with_one_rule_can_differ():
+    ops = [hopper("mma.sp.m16n8k32.row.col.f32.f16.f16.f32"), hopper(MMA)]
+    assert ops[0].arithmetic == ops[1].arithmetic
+    assert compare(ops, **matrices(ops[0])).verdict == "differ"
+    assert compare(ops, 0, 0).verdict == "equal"
+
+
+def test_a_file_that_is_not_written_is_mentioned(command):
+    assert "apart.npz was not written" in command("compare", MMA, "--arch", "sm_86,sm_89", "-o", "apart.npz").out
 
 
 def test_the_same_inputs():

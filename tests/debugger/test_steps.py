@@ -125,7 +125,7 @@ def test_a_layout_that_no_descriptor_reads_is_explained(fmt, written, read, reas
         (["--rows", "96"], "whole number of slices"),
         (["--step", "32"], "stored size"),
         (["--operand", "b", "--slice", "0"], "a multiple of 8"),
-        (["--address", "-16"], "not in shared memory"),
+        (["--address", "-16"], "cannot be negative"),
         (["--html", "."], "cannot write"),
     ],
 )
@@ -168,6 +168,8 @@ CORE = {"rows": 64, "k": 16, "swizzle": "none", "order": "k"}
         (K_MAJOR, [0x4000002000010000], (8, 0), (4, 0), "counted in elements"),
         (K_MAJOR, [0x4002004000010000], (0, 0), (0, 56), "base offset is 1 and should be 0"),
         (K_MAJOR, [0x4000004000010040], (0, 0), (8, 0), "give its address"),
+        (K_MAJOR | {"address": 0x400}, [0x4000004000010400], (0, 0), (120, 0), "descriptor unshifted"),
+        (K_MAJOR | {"address": 0x400}, [0x4000004000010004], (0, 0), None, "shifted right by 4 twice"),
         (K_MAJOR, [0x4000004000010000, 0x4000004000010020], (0, 16), (4, 0), "add bytes >> 4"),
         (K_MAJOR, [0x4000004000010000, 0x4000004000010001], (0, 16), (0, 8), "must be in bytes"),
         (K_MAJOR, [0x4000004000010000, 0x4000004000010200], (0, 16), (64, 0), "the start of slice 1, step 0"),

@@ -60,5 +60,7 @@ def command(
             np.savez_compressed(stream, **arrays)
         data["output"] = str(output)
         lines.append(f"\nwrote {output}; pass it with --bits")
+    elif output:
+        lines.append(f"\nno input was found, so {output} was not written")
     emit(as_json, data, "\n".join(lines))
     return Status.MISMATCH if found.verdict == "differ" else Status.FINE

@@ -104,14 +104,20 @@ def decode(
     return Status.FINE if decoded.valid else Status.MISMATCH
 
 
+def _address(text: str) -> int:
+    from mmasim.descriptors.words import parse_word
+
+    word = parse_word(text, 64)
+    return word - (1 << 64) if word >> 63 else word
+
+
 def _plan(given: dict[str, Any]) -> "Steps":
     """The steps for the options that describe a tile, which three commands share."""
     from mmasim.debugger.steps import descriptor_steps
     from mmasim.debugger.written import smem_tile
-    from mmasim.descriptors.words import parse_word
 
     names = ("rows", "k", "swizzle", "major", "order", "relative", "cute", "stage", "kind")
-    address = None if given["address"] is None else parse_word(given["address"], 64)
+    address = None if given["address"] is None else _address(given["address"])
     tile = smem_tile(given["fmt"], address=address, **{name: given[name] for name in names})
     return descriptor_steps(tile, given["as_"], **{name: given[name] for name in ("operand", "slice_rows", "step_k")})
 
@@ -201,7 +207,7 @@ def check(
 
     plan = _plan(context.params)
     used = as_words(_pasted(words, file), plan.table)
-    if address is None and plan.steps:
+    if address is None and not plan.tile.address and plan.steps:
         plan = _moved_to(used[0], plan, context.params)
     checked = check_descriptors(plan, used, k_outer=k_outer)
     if html:

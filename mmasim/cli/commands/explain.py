@@ -1,13 +1,20 @@
 """mmasim explain"""
 
-import re
 from typing import Annotated
 
 import typer
 
 from mmasim.cli.common import AFrom, Idesc, Json, emit
-from mmasim.cli.options import ArchUnlessFixture, Bits, Inputs, InstructionOrFixture, MajorA, MajorB, TileSwizzle
-from mmasim.errors import OperandError
+from mmasim.cli.options import (
+    ArchUnlessFixture,
+    Bits,
+    Inputs,
+    InstructionOrFixture,
+    MajorA,
+    MajorB,
+    TileSwizzle,
+    parse_element,
+)
 
 
 def command(
@@ -36,13 +43,11 @@ def command(
     from mmasim.cli import subjects
     from mmasim.debugger import explain
 
-    if not re.fullmatch(r"[dD]?[\[(]?\d{1,9}([\s,]+\d{1,9}){1,2}[\])]?", element.strip()):
-        raise OperandError(f"--element takes ROW,COLUMN, such as 3,5, not {element!r}")
     subject = subjects.read(text, inputs or [], arch, bits, a_from, idesc)
     trace = explain(
         subject.op,
         **subject.arguments,
-        element=[int(each) for each in re.findall(r"\d+", element)],
+        element=parse_element(element),
         case=case,
         swizzle=swizzle,
         major_a=major_a,

@@ -1,40 +1,80 @@
 """mmasim layout"""
 
-import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from mmasim.cli.common import AFrom, Arch, Idesc, InstructionText, Json, Selector, emit
+from mmasim.cli.options import parse_element
 from mmasim.cli.pictures import Html
 from mmasim.errors import OperandError, either
 
 if TYPE_CHECKING:
     from mmasim.instructions import Instruction
-    from mmasim.render.fragments import Layout
+    from mmasim.render.fragments import Entry, Layout
+
+
+def _in_registers(op: "Instruction", operand: str | None, selector: int, ids: dict[str, int]) -> dict[str, "Layout"]:
+    from mmasim.instructions.described import Described
+    from mmasim.instructions.tcgen05 import UnboundMma
+
+    if operand == "b" and isinstance(op, Described):
+        raise OperandError(f"{op.family} reads B from shared memory; `mmasim desc steps` maps such a tile")
+    names = [operand] if operand else ["d"] if isinstance(op, UnboundMma) else op.fragment_names
+    if not names:
+        raise OperandError(f"{op.name} holds no matrix in registers, so it has no layout")
+    if selector and "e" not in op.fragment_names:
+        raise OperandError(f"--selector is for sparse metadata, and {op.name} has none in registers")
+    scales = [name for name in names if name.startswith("sf_") and name in op.fragment_names]
+    if any(ids.values()) and not scales:
+        raise OperandError("--byte-id and --thread-id are for the scales sf_a and sf_b of a block-scaled mma")
+    return {x: op.fragment(x, selector=selector, **(ids if x in scales else {})) for x in names}
 
 
 def _layouts(op: "Instruction", operand: str | None, selector: int, ids: dict[str, int]) -> dict[str, "Layout"]:
-    from mmasim.instructions.tcgen05 import Copy, Tcgen05Mma, UnboundMma
+    from mmasim.instructions.tcgen05 import Copy, Tcgen05Mma
 
     if isinstance(op, Tcgen05Mma):
         if selector or any(ids.values()):
             raise OperandError("the selector and scale ids of a tcgen05.mma are in its instruction descriptor")
-        return {name.upper(): op.tmem_layout(name) for name in ([operand] if operand else op.tmem_names)}
+        return {name: op.tmem_layout(name) for name in ([operand] if operand else op.tmem_names)}
     if isinstance(op, Copy) and not operand:
-        return {"SOURCE": op.cells}
-    names = [operand.lower()] if operand else ["d"] if isinstance(op, UnboundMma) else op.fragment_names
-    if not names:
-        raise OperandError(f"{op.name} holds no matrix in registers, so it has no layout")
-    scales = [name for name in names if name.startswith("sf_") and name in op.fragment_names]
-    if any(ids.values()) and not scales:
-        raise OperandError("--byte-id and --thread-id are for the scales sf_a and sf_b of a block-scaled mma")
-    return {x.upper(): op.fragment(x, selector=selector, **(ids if x in scales else {})) for x in names}
+        return {"source": op.cells}
+    return _in_registers(op, operand, selector, ids)
+
+
+def _label(op: "Instruction", name: str) -> str:
+    from mmasim.instructions import Multiply
+    from mmasim.render.fragments import STORED_A
+
+    return STORED_A if name == "a" and isinstance(op, Multiply) and op.product.sparse else name.upper()
+
+
+def _matching(label: str, layout: "Layout", wanted: dict[str, Any]) -> list["Entry"]:
+    from mmasim.render import fragments
+
+    if "element" in wanted:
+        at, shape = wanted["element"], layout.shape
+        if len(at) != len(shape) or any(index >= size for index, size in zip(at, shape)):
+            outside = f"{at} is not an element of {label}, which is {' x '.join(map(str, shape))}"
+            raise OperandError("; ".join([outside, *fragments.notes([label])]))
+    return [entry for entry in fragments.entries(layout) if wanted.items() <= entry.items()]
+
+
+def _why_nothing(label: str, layout: "Layout", wanted: dict[str, Any]) -> str:
+    from mmasim.layouts import Fragment
+    from mmasim.render import fragments
+
+    if "element" in wanted:
+        return fragments.entry_line(label, _matching(label, layout, {"element": wanted["element"]})[0], layout)
+    if isinstance(layout, Fragment):
+        return f"as [lanes, registers], {label} is {list(layout.register_shape)}"
+    return f"{label} takes {layout.columns} columns of lanes 0 to {layout.lane.max()}"
 
 
 def _moves(
-    producer: "Instruction", consumer: "Instruction", wanted: dict[str, object], html: Path | None, as_json: bool
+    producer: "Instruction", consumer: "Instruction", wanted: dict[str, Any], html: Path | None, as_json: bool
 ) -> None:
     from mmasim.debugger.moves import register_moves
     from mmasim.render import moves, page
@@ -76,40 +116,32 @@ def command(
     Example: mmasim layout mma.m16n8k16.row.col.f32.f16.f16.f32 a --arch A100 --element 9,3
     """
     from mmasim.instructions import instruction
-    from mmasim.layouts import Fragment
     from mmasim.render import fragments, page
 
     op = instruction(text, arch=arch, a_from=a_from, idesc=idesc)
-    position = [int(number) for number in re.findall(r"-?\d{1,9}", element or "")]
-    filters = {"lane": lane, "register": register, "column": column, "element": position if element else None}
-    wanted: dict[str, object] = {key: value for key, value in filters.items() if value is not None}
+    operand, ids = operand and operand.lower(), {"byte_id": byte_id, "thread_id": thread_id}
+    position = None if element is None else parse_element(element)
+    filters = {"lane": lane, "register": register, "column": column, "element": position}
+    wanted: dict[str, Any] = {key: value for key, value in filters.items() if value is not None}
     if into is not None:
-        if svg or (operand or "d").lower() != "d":
-            raise OperandError("--into goes from D to A, and draws only with --html")
+        if svg or selector or any(ids.values()) or (operand or "d") != "d":
+            raise OperandError("--into goes from D to A, takes no selector or ids, and draws only with --html")
         return _moves(op, instruction(into, arch=arch), wanted, html, as_json)
-    held = _layouts(op, operand, selector, {"byte_id": byte_id, "thread_id": thread_id})
-    if element and len(held) > 1:
-        raise OperandError(f"--element needs an operand after the instruction: one of {either(held).lower()}")
-    for layout in held.values() if element else ():
-        layout.locate(*position)
-    found = {
-        name: [entry for entry in fragments.entries(layout) if wanted.items() <= entry.items()]
-        for name, layout in held.items()
-    }
+    layouts = _layouts(op, operand, selector, ids)
+    if position and len(layouts) > 1:
+        raise OperandError(f"--element needs an operand after the instruction: one of {either(layouts)}")
+    held = {_label(op, name): layout for name, layout in layouts.items()}
+    found = {label: _matching(label, layout, wanted) for label, layout in held.items()}
     if not any(found.values()):
-        sizes = (
-            f"as [lanes, registers], {name} is {list(each.register_shape)}"
-            if isinstance(each, Fragment)
-            else f"{name} takes {each.columns} columns of lanes 0 to {each.lane.max()}"
-            for name, each in held.items()
-        )
-        raise OperandError(f"nothing is held there; {'; '.join(sizes)}")
+        reasons = (_why_nothing(label, layout, wanted) for label, layout in held.items())
+        raise OperandError(f"nothing is held there; {'; '.join(reasons)}")
     if html:
         page.write(html, f"{op.name} on {op.arch}", fragments.blocks(held))
     if svg:
         page.write_text(svg, fragments.drawing(held))
     if wanted:
-        listing = "\n".join(fragments.entry_line(name, entry, held[name]) for name in found for entry in found[name])
+        parts = ["\n".join(fragments.entry_line(x, entry, held[x]) for x in found for entry in found[x])]
     else:
-        listing = "\n\n".join(fragments.grid(name, layout) for name, layout in held.items())
-    emit(as_json, {name.lower(): each for name, each in found.items()}, listing)
+        parts = [fragments.grid(label, layout) for label, layout in held.items()]
+    data = {label.lower().replace(" ", "_"): entries for label, entries in found.items()}
+    emit(as_json, data, "\n\n".join([*parts, *fragments.notes(held)]))
