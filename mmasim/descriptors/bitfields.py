@@ -1,7 +1,7 @@
 """A table of bitfields, which drives encoding, decoding and validation."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -59,7 +59,7 @@ class Field:
     def pack(self, value: Any) -> int:
         if self.names:
             value = self.parse(value) if self.parse else value
-            if value is None or value not in self.names:
+            if not isinstance(value, Hashable) or value is None or value not in self.names:
                 raise DescriptorError(f"{self.name}={value!r} is not allowed; choose {self.choices}")
             return self.names.index(value) << self.lsb
         number, largest = integer(value, self.name), self.unit * (self.mask >> self.lsb)

@@ -8,10 +8,11 @@ from typing import Any
 
 from mmasim import chips
 from mmasim.chips import Chip
-from mmasim.descriptors.bitfields import Field, Problem, Table
+from mmasim.descriptors.bitfields import Field, Problem, Table, integer
 from mmasim.errors import DescriptorError, either
 from mmasim.formats import Format, get
 from mmasim.formats.table import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, F16, F32, S8, S32, TF32, U8, UE4M3, UE8M0
+from mmasim.layouts.tensor_memory import TARGETS
 
 Codes = tuple[Format | None, ...]  # formats by their code; None is invalid
 K96_TARGET = "sm_103a"
@@ -26,10 +27,14 @@ class Kind:
     inputs: Codes
     accumulators: Codes
     scale_types: Codes = ()
+    targets: tuple[str, ...] = TARGETS
 
     @property
     def dense_k(self) -> int:
         return 256 // self.element_bits
+
+    def has_form(self, cta_group: int | None, ws: bool | None) -> bool:
+        return not (ws and (cta_group == 2 or self.scale_types))
 
 
 _NARROW = (E4M3, E5M2, None, E2M3, E3M2, E2M1)
@@ -39,13 +44,15 @@ KINDS = {
         Kind("f16", 16, (F16, BF16), (F16, F32)),
         Kind("tf32", 32, (None, None, TF32), (None, F32)),
         Kind("f8f6f4", 8, _NARROW, (F16, F32)),
-        Kind("i8", 8, (U8, S8), (None, None, S32)),
+        Kind("i8", 8, (U8, S8), (None, None, S32), targets=("sm_100a", "sm_110a")),
         Kind("mxf8f6f4", 8, _NARROW, (F32,), (None, UE8M0)),
         Kind("mxf4", 4, (None, E2M1), (F32,), (None, UE8M0)),
         Kind("mxf4nvf4", 4, (None, E2M1), (F32,), (UE4M3, UE8M0)),
     )
 }
 SCALE_SIZES = {"1X": 1, "2X": 2, "4X": 4}
+_COARSE_SIZES = ("2X", "block32")  # which ue4m3 scales cannot have
+_SCALE_IDS = {1: (0, 1, 2, 3), 2: (0, 2), 3: (0, 1, 2, 3), 4: (0,), 6: (0, 2)}  # by the number of scales in a row
 
 
 def find_kind(name: str) -> Kind:
@@ -99,7 +106,9 @@ def _listed(sizes: Sequence[int]) -> str:
 
 def _misshapen(q: Qualifiers, cta_group: int, ws: bool, values: Mapping[str, Any]) -> Iterator[Problem]:
     m, n = shapes(q.kind, cta_group, ws, bool(values["sparse"]))
-    form = f"{'sparse ' * values['sparse']}{'.ws' if ws else f'cta_group::{cta_group}'} kind::{q.kind.name}"
+    form = f"{'.ws' if ws else f'cta_group::{cta_group}'} kind::{q.kind.name}"
+    if values["sparse"]:
+        form = f"sparse {form}"
     if q.ashift:
         m, form = [size for size in m if size >= 128], f"{form} with .ashift"
     if values.get("k96"):
@@ -116,9 +125,7 @@ def _shape_rules(q: Qualifiers, values: Mapping[str, Any]) -> list[Problem]:
     found = [
         list(_misshapen(q, cta_group, ws, values))
         for ws, cta_group in product((False, True), (1, 2))
-        if q.cta_group in (None, cta_group)
-        and q.ws in (None, ws)
-        and not (ws and (cta_group == 2 or q.kind.scale_types))
+        if q.cta_group in (None, cta_group) and q.ws in (None, ws) and q.kind.has_form(cta_group, ws)
     ]
     return min(found, key=len)
 
@@ -166,10 +173,10 @@ def _scale_rules(q: Qualifiers, values: Mapping[str, Any]) -> Iterator[Problem]:
             message = f"the manual gives scale_vec::{q.scale_size} no layout at K=96; write .block16 or .block32"
             yield Problem("k96", message, "warning", True)
     fine = values["scale_type"] == "ue4m3"
-    if fine and q.scale_size in ("2X", "block32"):
+    if fine and q.scale_size in _COARSE_SIZES:
         yield Problem("scale_type", "ue4m3 needs .block16 (scale_vec::4X); set bit 23 for ue8m0")
     count = q.scales(k96) or replace(q, scale_size="block16" if fine else "block32").scales(k96)
-    ids = {1: (0, 1, 2, 3), 2: (0, 2), 3: (0, 1, 2, 3), 4: (0,), 6: (0, 2)}[count or 1]
+    ids = _SCALE_IDS[count or 1]
     for name in ("sf_a_id", "sf_b_id"):
         if values[name] not in ids:
             yield Problem(name, f"is {values[name]}; {count} scales in a row start at byte {either(ids)}")
@@ -212,14 +219,14 @@ def _fields(q: Qualifiers) -> list[Field]:
             Field("m", 24, 5, "M", unit=16),
             Field("max_shift", 30, 2, "largest column shift of a B that .ws reuses", names=(0, 8, 16, 32)),
         ]
-    coarse = q.scale_size in ("2X", "block32")
+    coarse = q.scale_size in _COARSE_SIZES
     return [
         *common,
         Field("sf_b_id", 4, 2, "byte of B's first scale"),
         _format_field("scale_type", 23, 1, "type of the scales", kind.scale_types, UE8M0 if coarse else None),
         Field("m", 27, 2, "M", unit=128),
         Field("sf_a_id", 29, 2, "byte of A's first scale"),
-        *[Field("k96", 31, 1, "1 makes K 96")] * (kind.element_bits == 4),
+        *([Field("k96", 31, 1, "1 makes K 96")] if kind.element_bits == 4 else []),
     ]
 
 
@@ -233,15 +240,27 @@ def instruction_table(
     kind: str, *, cta_group: int | None = None, ws: bool | None = None, arch: str | int | Chip | None = None
 ) -> Table:
     """The instruction descriptor of a kind. Its rules allow whatever some value of the omitted arguments allows."""
-    found = find_kind(kind)
-    if cta_group not in (None, 1, 2):
+    found, chip = find_kind(kind), None if arch is None else chips.find(arch)
+    if cta_group is not None and integer(cta_group, "cta_group") not in (1, 2):
         raise DescriptorError(f"cta_group is 1 or 2, not {cta_group!r}")
-    if ws and (cta_group == 2 or found.scale_types):
+    if ws is not None and ws not in (False, True):
+        raise DescriptorError(f"ws is True or False, not {ws!r}")
+    if not found.has_form(cta_group, ws):
         raise DescriptorError(".ws has neither cta_group::2 nor block scaling")
-    return table_for(Qualifiers(found, cta_group, ws, chip=None if arch is None else chips.find(arch)))
+    if chip and chip.target not in found.targets:
+        raise DescriptorError(
+            f"{chip.target} has no tcgen05.mma of kind::{found.name}; it is on {either(found.targets, 'and')}"
+        )
+    return table_for(Qualifiers(found, cta_group, None if ws is None else bool(ws), chip=chip))
 
 
-IDESC = {name: instruction_table(name) for name in KINDS}
+class _TablesByKind(dict[str, Table]):
+    def __missing__(self, kind: str) -> Table:
+        """Another spelling of a kind, or else the error that lists the kinds."""
+        return instruction_table(kind)
+
+
+IDESC: Mapping[str, Table] = _TablesByKind({name: instruction_table(name) for name in KINDS})
 
 
 def _runtime_rules(values: Mapping[str, Any]) -> Iterator[Problem]:
@@ -259,5 +278,11 @@ CUTE_IDESC = Table(
 
 def plain_word(word: int) -> int:
     """The 32 bits of an instruction descriptor, which may come in CuTe's 64-bit runtime form."""
-    values = CUTE_IDESC.decode(word)
-    return int(values["idesc"]) if not values["unused"] else IDESC["f16"].word(word)
+    if -(1 << 31) <= (number := integer(word, "a descriptor")) < 1 << 32:
+        return number % (1 << 32)
+    if problems := CUTE_IDESC.validate(number):
+        raise DescriptorError(
+            f"{number:#x} does not fit in the 32 bits of an instruction descriptor, and is not CuTe's 64-bit form "
+            f"of one: {problems[0].message}"
+        )
+    return int(CUTE_IDESC.decode(number)["idesc"])

@@ -43,16 +43,19 @@ ZERO_COLUMN_MASK = Table(
 )
 
 
-def _sub_mask_columns(m: int, n: int) -> int:
+def _shape(m: int, n: int) -> tuple[int, int, int]:
+    """M and N, checked, and the columns of one sub-mask."""
+    m, n = integer(m, "m"), integer(n, "n")
     legal_m, legal_n = shapes(KINDS["f16"], 1, ws=True, sparse=False)
     if m not in legal_m or n not in legal_n:
         raise DescriptorError(f".ws takes M {either(legal_m)} and N {either(legal_n)}, not {m} x {n}")
-    return n * m // 128
+    return m, n, n * m // 128
 
 
 def zeroed_columns(word: int, m: int, n: int) -> Array:
     """[N]: True where a mask descriptor makes an M x N instruction take a column of B as zero."""
-    values, columns = ZERO_COLUMN_MASK.decode(word), _sub_mask_columns(m, n)
+    m, n, columns = _shape(m, n)
+    values = ZERO_COLUMN_MASK.decode(word)
     skip, use = values["skip_span"] + 1, values["use_span"] + 1
     # Positions count from the start of a zeroed run.
     starts = np.array([values[f"sc{i}"] + (0 if values[f"fs{i}"] else skip) for i in range(n // columns)])
@@ -66,7 +69,7 @@ def convolution_mask(m: int, n: int, *, width: int, padding: int, tap: int, firs
     Column j of D is pixel `first_pixel + j`, counted through all rows. It reads the pixel `tap - padding` further
     on, or zero if that is outside its row. B starts `padding` pixels before the first, and is shifted by `tap`.
     """
-    columns = _sub_mask_columns(m, n)
+    m, n, columns = _shape(m, n)
     width, padding = integer(width, "width"), integer(padding, "padding")
     tap, first_pixel = integer(tap, "tap"), integer(first_pixel, "first_pixel")
     if width < 1 or first_pixel < 0 or not 0 <= padding <= _LONGEST_SPAN or not 0 <= tap <= largest_shift(m):

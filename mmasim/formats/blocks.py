@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmasim.arrays import Array, as_array, first
+from mmasim.arrays import Array, as_array, first, whole_number
 from mmasim.errors import OperandError, either
 from mmasim.formats.codes import decode
 from mmasim.formats.rounding import exact_float64, round_bits, to_bits
@@ -80,13 +80,15 @@ def quantize(
     Blocks run along `axis`, which is K: -1 for A, and -2 for B. Sparse instructions need twice the usual `block`.
     An MX scale is the power of two that gives the block's largest element the format's largest exponent; an NVFP4
     scale is the nearest to largest / 6. With `round_up`, it is the least scale under which no element saturates.
-    Everything is first divided by `tensor_scale`. A block with an infinity or a NaN gets a NaN scale.
+    Everything is first divided by `tensor_scale`. A block with an infinity or a NaN gets a NaN scale, and
+    an NVFP4 block whose scale rounds to zero becomes zeros.
     """
     chosen, array = _scheme(scheme), as_array(matrix, "matrix")
     if array.dtype.kind == "u":
         raise OperandError(f"matrix is {array.dtype}, which looks like raw bits; see formats.from_bits")
-    length, block = _length(array, axis, "matrix"), chosen.block if block is None else block
-    if not isinstance(block, int | np.integer) or block < 1:
+    length = _length(array, axis, "matrix")
+    block = chosen.block if block is None else int(whole_number(block, "block"))
+    if block < 1:
         raise OperandError(f"block must be a positive integer, not {block!r}")
     if length % block:
         raise OperandError(f"matrix has {length} elements along axis {axis}; pad that to a multiple of {block}")

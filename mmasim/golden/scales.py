@@ -74,9 +74,9 @@ class ScaledSampler:
         return *self.plain("wide"), *self._scales(-self._reach, 12)
 
     def cancel_addend(self) -> Drawn:
-        a, b, _, *scales = self.normal()
-        c = self._minus_sum(a, b, scales[0], scales[1], self.p.stored_k)
-        return a, b, c ^ self.random.bits(2, c.shape), *scales
+        a, b, _, sf_a, sf_b = self.normal()
+        c = self._minus_sum(a, b, sf_a, sf_b, self.p.stored_k)
+        return a, b, c ^ self.random.bits(2, c.shape), sf_a, sf_b
 
     def subnormal(self) -> Drawn:
         """The smallest codes of A's scales, which are zero and subnormal in ue4m3, against large scales of B."""
@@ -93,13 +93,13 @@ class ScaledSampler:
 
     def floor(self) -> Drawn:
         """One product on a rounding boundary of the smallest results, and one far below: is the second kept?"""
-        p, (sf_a, sf_b) = self.p, self._shapes
+        p, (shape_a, shape_b) = self.p, self._shapes
         half = (p.d.min_exponent - p.d.fraction_bits) // 2
         x, y = np.zeros((self.cases, p.m, p.stored_k)), np.ones((self.cases, p.k, p.n))
-        row, column = self.random.between(half, half + 1, sf_a), self.random.between(half + 1, half + 2, sf_b)
+        row, column = self.random.between(half, half + 1, shape_a), self.random.between(half + 1, half + 2, shape_b)
         if p.packs_fp4:  # the second product is in another group, whose scale puts it far below
-            x[:, :, 0], x[:, :, -1] = self.random.signs(sf_a[:2]), self.random.signs(sf_a[:2])
-            row[:, :, 1:] -= self.random.between(23, 29, (*sf_a[:2], 1))
+            x[:, :, 0], x[:, :, -1] = self.random.signs(shape_a[:2]), self.random.signs(shape_a[:2])
+            row[:, :, 1:] -= self.random.between(23, 29, (*shape_a[:2], 1))
         else:
             for values, fmt in ((x, p.a), (y.swapaxes(1, 2), p.b)):
                 gap = np.minimum(self.random.between(3, 9, values.shape[:2]), _exponent_range(fmt))

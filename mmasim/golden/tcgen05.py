@@ -15,14 +15,13 @@ from mmasim.golden.inputs import Operands, Request, _settings, draw
 from mmasim.golden.placements import BACKGROUND, Placement, random_descriptors
 from mmasim.golden.randomness import Random
 from mmasim.instructions import Instruction
-from mmasim.instructions.described import K96_ROW_BYTES
 from mmasim.instructions.tcgen05 import Copy, Shift, Tcgen05Mma, Transfer, UnboundMma, memory
 from mmasim.instructions.tcgen05.mma import scale_codes
 from mmasim.layouts import shared
 from mmasim.layouts.tensor_memory import COLUMNS, LANES, QUARTER
+from mmasim.ptx.tensor_memory import RESERVED_BYTES
 
 _SLOT = 32  # operands start in different runs of this many columns, the unit of allocation
-_KERNEL_BYTES = 2048  # of shared memory, which the runner's kernel keeps for itself
 
 
 def random_binding(op: UnboundMma, seed: int, stream: int, *, narrow: bool = False) -> Tcgen05Mma:
@@ -40,11 +39,16 @@ def random_binding(op: UnboundMma, seed: int, stream: int, *, narrow: bool = Fal
 
 
 def _background(op: Instruction, cases: int) -> Array:
-    return np.full((cases, *(size or 0 for size in op.operands["tmem"].shape)), BACKGROUND * 0x01010101, np.uint32)
+    return memory.blank(cases, op.cta_group, BACKGROUND * 0x01010101)
 
 
 def _address(lane: Array | int, column: Array) -> Array:
     return np.asarray(lane << TMEM_ADDRESS["lane"].lsb | column, np.uint32)
+
+
+def _row_column(request: Request) -> Array:
+    """[cases]: the first column of 32 aligned bytes."""
+    return memory.ROW_COLUMNS * request.random.between(0, COLUMNS // memory.ROW_COLUMNS - 1, (request.cases,))
 
 
 def _straddling(random: Random, extent: Extent, lowest: Array, spare: int) -> Placement:
@@ -58,9 +62,9 @@ def _straddling(random: Random, extent: Extent, lowest: Array, spare: int) -> Pl
 
 def _placement(request: Request, extent: Extent, lowest: Array, spare: int) -> Placement:
     """Under stress, also what the model carries over from Hopper: unaligned tiles, and rows wider than the swizzle."""
-    if not extent.mn_major and extent.line_bytes == K96_ROW_BYTES:
+    if memory.is_k96(extent):
         return _straddling(request.random, extent, lowest, spare)
-    if extent.mn_major and extent.container.bits == 32:
+    if memory.needs_wide_atoms(extent):
         names, unaligned = [shared.WIDE_ATOMS.name], 0.0
     else:
         anything = extent.mn_major or request.stress
@@ -69,15 +73,17 @@ def _placement(request: Request, extent: Extent, lowest: Array, spare: int) -> P
     return random_descriptors(request.random, TCGEN05, extent, lowest, spare, swizzles=names, unaligned=unaligned)
 
 
+def _largest_footprint(extent: Extent) -> int:
+    """Bytes under the widest swizzle, with room to align them and without gaps. K=96 rows straddle two panels."""
+    swizzle = shared.SWIZZLES["128B"]
+    panels = -(-extent.line_bytes // swizzle.width) + memory.is_k96(extent)
+    return extent.lines * swizzle.width * panels + swizzle.period
+
+
 def _in_shared_memory(op: Instruction, request: Request, tiles: dict[str, tuple[Extent, Array]]) -> Operands:
     """Descriptors by name, and an image that holds the codes [cases, CTAs, rows, k] for each."""
-    swizzle = shared.SWIZZLES["128B"]
-    most = sum(  # bytes, without gaps
-        each.lines * swizzle.width * (-(-each.line_bytes // swizzle.width) + (each.line_bytes == K96_ROW_BYTES))
-        + swizzle.period
-        for each, _ in tiles.values()
-    )
-    size = op.chip.smem_bytes - _KERNEL_BYTES if request.stress else most
+    most = sum(_largest_footprint(extent) for extent, _ in tiles.values())
+    size = op.chip.smem_bytes - RESERVED_BYTES if request.stress else most
     image = np.full((request.cases, op.cta_group, size), BACKGROUND, np.uint8)
     operands, end = {}, np.zeros(request.cases, np.int64)
     for name, (extent, codes) in tiles.items():
@@ -180,14 +186,13 @@ def _copy(op: Copy, request: Request) -> Operands:
     random, cases = request.random, (request.cases,)
     extent = replace(op.extent, rows=max(op.extent.rows, 8))  # a whole group of rows
     codes = random.bits(op.source.bits, (*cases, op.cta_group, extent.rows, extent.k))
-    addr = _address(0, memory.ROW_COLUMNS * random.between(0, COLUMNS // memory.ROW_COLUMNS - 1, cases))
+    addr = _address(0, _row_column(request))
     return _in_shared_memory(op, request, {"desc": (extent, codes)}) | {"tmem": _background(op, *cases), "addr": addr}
 
 
 @draw.register
 def _shift(op: Shift, request: Request) -> Operands:
-    column = memory.ROW_COLUMNS * request.random.between(0, COLUMNS // memory.ROW_COLUMNS - 1, (request.cases,))
-    tmem = _background(op, request.cases)
+    column, tmem = _row_column(request), _background(op, request.cases)
     for image, start in zip(tmem, column):
         block = image[..., max(start - 1, 0) : start + memory.ROW_COLUMNS + 1]  # with a column either side
         block[...] = request.random.bits(32, block.shape)

@@ -15,7 +15,7 @@ from mmasim.formats.packing import Container, join, split
 from mmasim.formats.rounding import round_bits, round_stochastically
 from mmasim.formats.table import BF16, E2M1, E2M3, E3M2, F16, F32, TF32, UE8M0
 from mmasim.instructions.base import Instruction
-from mmasim.instructions.evidence import DERIVED, Evidence
+from mmasim.instructions.evidence import Evidence
 from mmasim.instructions.mma import FP8, spell
 from mmasim.instructions.operands import Operand, State
 
@@ -64,9 +64,10 @@ class Cvt(Instruction):
 
     @property
     def evidence(self) -> Evidence:
-        if (usual := super().evidence) != DERIVED:
+        if (usual := super().evidence).arithmetic != "derived":
             return usual
-        return replace(usual, source="PTX manual" + " and FlashInfer's emulation" * (self.rounding == "rs"))
+        emulated = self.rounding == "rs"
+        return replace(usual, source="PTX manual and FlashInfer's emulation" if emulated else "PTX manual")
 
     @property
     def source_names(self) -> str:
@@ -142,9 +143,9 @@ def _type_name(fmt: Format, count: int) -> str:
 
 def forms(chip: Chip) -> Iterator[Cvt]:
     for targets, count, sources, roundings, relus, saturations, first in TABLE:
-        choices = product(targets, sources, roundings, relus, saturations)
-        present = chip.sm >= first and (roundings != ("rs",) or chip.sm <= LAST_STOCHASTIC)
-        for target, source, rounding, relu, satfinite in choices if present else ():
+        if chip.sm < first or ("rs" in roundings and chip.sm > LAST_STOCHASTIC):
+            continue
+        for target, source, rounding, relu, satfinite in product(targets, sources, roundings, relus, saturations):
             types = _type_name(target, count), _type_name(source, 1 if source is F32 else count)
             yield Cvt(
                 ptx=spell("cvt", rounding, relu and "relu", satfinite and "satfinite", *types),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from mmasim.arithmetic import Product
+from mmasim.arithmetic import Product, rules
 from mmasim.chips import Chip
 
 Level = Literal["captured", "published", "derived"]
@@ -24,7 +24,9 @@ class Evidence:
 
 CAPTURED_CHIPS = ("sm_90a",)
 KHATTAK = "F. A. Khattak and M. Mikaitis, north-numerical-computing/MATLAB-tensor-core"
-DERIVED = Evidence("derived", "derived", "PTX manual and CUTLASS; arithmetic from MMA-Sim, arXiv:2511.10909")
+_DOCUMENTS = "PTX manual and CUTLASS"
+_MMA_SIM = "MMA-Sim, arXiv:2511.10909"
+_BEYOND_MMA_SIM = ("sm_103a", "sm_110a", "sm_121a")  # taken to add as their neighbours do
 
 _ONE_STEP = ("k8 f16.f16.f16", "k8 f32.f16.f16", "k8 f32.bf16.bf16", "k4 f32.tf32.tf32")
 _FP8 = tuple(f"k32 {d}.{ab}.{ab}" for d in ("f16", "f32") for ab in ("e4m3", "e5m2"))
@@ -57,6 +59,17 @@ def _is_published(chip: Chip, p: Product) -> bool:
     return same_unit and p.c is p.d and _signature(p) in PUBLISHED.get(chip.target, ())
 
 
+def _derivation(chip: Chip, family: str, p: Product | None) -> str:
+    """What a form that nobody has measured rests on. MMA-Sim has only dense float products that the chip runs whole."""
+    if p is None:
+        return f"{_DOCUMENTS}; the arithmetic depends on the idesc" if family.startswith("tcgen05.mma") else _DOCUMENTS
+    unit = family.split(".")[0]
+    if not isinstance(rules.select(chip, unit, p), rules.FusedSum | rules.GroupedSum | rules.ThroughF32):
+        return f"{_DOCUMENTS}; arithmetic taken to be Hopper's"
+    beyond = p.sparse or p.k == 96 or unit == "wmma" or chip.target in _BEYOND_MMA_SIM
+    return f"{_DOCUMENTS}; arithmetic {'extrapolated from' if beyond else 'from'} {_MMA_SIM}"
+
+
 def assess(chip: Chip, family: str, product: Product | None = None) -> Evidence:
     if chip.target in CAPTURED_CHIPS:
         return Evidence("captured", "captured", "this project's fixtures")
@@ -65,4 +78,4 @@ def assess(chip: Chip, family: str, product: Product | None = None) -> Evidence:
     plain_on_b200 = family in ("tcgen05.mma", "tcgen05.mma.bs") and chip.target == "sm_100a"
     if product and plain_on_b200 and _signature(product) in PUBLISHED_TCGEN05 and not product.satfinite:
         return Evidence("published", "derived", SF_TENSOR)  # none of its results saturates
-    return DERIVED
+    return Evidence("derived", "derived", _derivation(chip, family, product))

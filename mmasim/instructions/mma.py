@@ -10,6 +10,7 @@ import numpy as np
 from mmasim.arithmetic import Product, Terms
 from mmasim.arrays import Array
 from mmasim.chips import Chip
+from mmasim.errors import OperandError
 from mmasim.formats import Format
 from mmasim.formats.packing import Container
 from mmasim.formats.table import B1, BF16, E4M3, E5M2, F16, F32, F64, S4, S8, S32, TF32, U4, U8
@@ -107,9 +108,13 @@ class Mma(Multiply):
         """`byte_id` and `thread_id` are the selectors of sf_a or sf_b."""
         fragment, name = super().fragment(operand, selector=selector), operand.lower()
         if not name.startswith("sf_"):
+            if np.any(byte_id) or np.any(thread_id):
+                raise OperandError(f"byte_id and thread_id select among block scales, and {name} holds none")
             return fragment
         byte = self.operands[f"byte_id_{name[-1]}"].convert(byte_id)
         thread = self.operands[f"thread_id_{name[-1]}"].convert(thread_id)
+        if byte.ndim or thread.ndim:
+            raise OperandError("a fragment has one byte_id and one thread_id, not arrays of them")
         return replace(fragment, copy=int(4 * thread + byte) // self.product.scales)
 
     def scale_fragments(self, x: str, selectors: Mapping[str, Array]) -> Iterator[tuple[Array, Fragment]]:
@@ -123,7 +128,7 @@ class Mma(Multiply):
         name = f"sf_{x}"
         codes = np.empty((len(state), *self.fragment(name).shape), np.uint8)
         for cases, fragment in self.scale_fragments(x, state.arrays):
-            fragment.require_zero_padding(state[name][cases], name, replace(state, cases=state.cases[cases]).where)
+            fragment.require_zero_padding(state[name][cases], name, state.only(cases).where)
             codes[cases] = fragment.gather(state[name][cases])
         return codes
 
@@ -163,7 +168,9 @@ def variants(p: Product, chip: Chip) -> list[Product]:
 
 def _products(family: str, table: tuple[Row, ...], chip: Chip) -> Iterator[Product]:
     for inputs, accumulators, m, depths, first in table:
-        for k, d, a, b in product(depths, accumulators, inputs, inputs) if chip.sm >= first else ():
+        if chip.sm < first:
+            continue
+        for k, d, a, b in product(depths, accumulators, inputs, inputs):
             yield from variants(Product(m, 8, k, a, b, d, d, sparse=family != "mma"), chip)
 
 
@@ -180,7 +187,8 @@ def _of_kind(family: str, kind: mma_kinds.Kind, chip: Chip, extra: tuple[Row, ..
         for p in dict.fromkeys(_products(family, (*extra, row), chip)):
             yield _mma(family, chip, p, kind=f"kind::{kind.name}")
     for p, (scale, count) in product(_products(family, (row,), chip), kind.scalings):
-        for vector in [None] * (count == kind.default_scales) + [f"scale_vec::{count}X"]:
+        spelt_out = f"scale_vec::{count}X"
+        for vector in (None, spelt_out) if count == kind.default_scales else (spelt_out,):
             qualifiers = spell(f"kind::{kind.name}", "block_scale", vector)
             yield _mma(family, chip, replace(p, scale=scale, scales=count), kind=qualifiers)
 
@@ -190,5 +198,6 @@ def forms(chip: Chip) -> Iterator[Mma]:
         yield _mma("mma", chip, Product(8, 8, 4, F16, F16, c, d), (a, b))
     for family, table, extra in FAMILIES:
         yield from (_mma(family, chip, p) for p in _products(family, table, chip))
-        for kind in mma_kinds.KINDS.values() if family != "mma.sp" else ():
-            yield from _of_kind(family, kind, chip, extra)
+        if family != "mma.sp":  # the sparse forms of the kinds all have ordered metadata
+            for kind in mma_kinds.KINDS.values():
+                yield from _of_kind(family, kind, chip, extra)

@@ -54,15 +54,18 @@ def _scaling_rules(kind: Kind, parts: list[str], scale_types: list[Format]) -> I
 
 
 def _kind_rules(kind: Kind, parts: list[str], types: list[Format]) -> Iterator[str]:
-    sparse, shapes = any(part.startswith("sp") for part in parts), [p for p in parts if re.fullmatch(r"m\d+n.*", p)]
-    short_fp8 = kind.name == "f8f6f4" and not sparse and shapes == ["m16n8k16"] and {*types[1:3]} <= {E4M3, E5M2}
+    """`types` are in the order of the text: D, A, B, C and the scales."""
+    sparse = any(part.startswith("sp") for part in parts)
+    shapes = [part for part in parts if re.fullmatch(r"m\d+n.*", part)]
+    inputs, accumulators = {*types[1:3]}, {*types[:1], *types[3:4]}
+    short_fp8 = kind.name == "f8f6f4" and not sparse and shapes == ["m16n8k16"] and inputs <= {E4M3, E5M2}
     if shapes != [f"m16n8k{kind.k << sparse}"] and not short_fp8:
         yield f"has shape m16n8k{kind.k} when dense and m16n8k{2 * kind.k} when sparse"
     if "sp" in parts:
         yield "needs sp::ordered_metadata"
-    if not {*types[1:3]} <= {*kind.inputs}:
+    if not inputs <= {*kind.inputs}:
         yield f"takes {either(kind.inputs)} for A and B"
-    if not {*types[:4:3]} <= {*kind.accumulators}:
+    if not accumulators <= {*kind.accumulators}:
         yield f"takes {either(kind.accumulators)} for C and D"
     yield from _scaling_rules(kind, parts, types[4:])
 

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from mmasim.arrays import Array, as_array, leading
+from mmasim.arrays import Array, as_array, leading, whole_number
 from mmasim.errors import OperandError
 
 
 def _offsets(rows: int, count: int) -> tuple[Array, int]:
     """[rows, count]: the byte of each scale; and the size, in whole tiles. Tiles run along K first."""
-    row, scale, across = np.arange(rows)[:, None], np.arange(count), -(-count // 4)
+    row, scale = np.arange(rows)[:, None], np.arange(count)
+    down, across = -(-rows // 128), -(-count // 4)
     tile = row // 128 * across + scale // 4
-    return 512 * tile + 16 * (row % 32) + 4 * (row // 32 % 4) + scale % 4, 512 * across * -(-rows // 128)
+    within = 16 * (row % 32) + 4 * (row // 32 % 4) + scale % 4
+    return 512 * tile + within, 512 * down * across
 
 
 def _one_byte(value: object, name: str) -> Array:
@@ -35,7 +37,7 @@ def tile_scales(scales: object) -> Array:
 
 def untile_scales(tiled: object, rows: int, count: int) -> Array:
     """The inverse of `tile_scales`: [..., rows, count], in the type of `tiled`."""
-    array = _one_byte(tiled, "tiled")
+    array, rows, count = _one_byte(tiled, "tiled"), whole_number(rows, "rows"), whole_number(count, "count")
     if min(rows, count) < 1 or rows * count > array.size:
         raise OperandError(f"{array.size} bytes do not hold {rows} rows of {count} scales")
     offsets, size = _offsets(rows, count)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmasim.arrays import Array
+from mmasim.arrays import Array, whole_number
 from mmasim.errors import OperandError
 from mmasim.formats.packing import Container
 from mmasim.formats.table import U4
 from mmasim.layouts.fragment import Digit, Fragment
 
+TARGETS = ("sm_100a", "sm_103a", "sm_110a")  # that have tensor memory
 LANES, COLUMNS = 128, 512
 QUARTER = 32  # the lanes that one warp reaches
 
@@ -71,6 +72,7 @@ class Cells:
 
     def locate(self, *position: int) -> list[Cell]:
         """Every copy of the element at this row and column."""
+        position = tuple(whole_number(at, "a row or column") for at in position)
         if len(position) != 2 or not all(0 <= at < size for at, size in zip(position, self.shape)):
             raise OperandError(f"{list(position)} is not an element of a {' x '.join(map(str, self.shape))} matrix")
         places = (each[:, position[0], position[1]].tolist() for each in (self.cta, self.lane, self.index, self._shift))
@@ -113,9 +115,13 @@ class DataPath:
         """The lanes that the addresses of A, D and metadata may name."""
         return (0, 16) if self.half else (0,)
 
+    def _split_rows(self) -> tuple[Array, Array]:
+        """[M, 1]: the CTA of each row, and its number there."""
+        return np.divmod(np.arange(self.ctas * self.rows)[:, None], self.rows)
+
     def _rows(self) -> tuple[Array, Array]:
         """The CTA [M, 1] of each row, and its lane [blocks, M, 1]."""
-        cta, row = np.divmod(np.arange(self.ctas * self.rows)[:, None], self.rows)
+        cta, row = self._split_rows()
         lane = row // 16 * QUARTER + row % 16 if self.half else row
         return cta, lane + self.rows * np.arange(self.blocks)[:, None, None]
 
@@ -137,7 +143,8 @@ class DataPath:
         return Cells.of(Container.of(U4), cta, lane + 8 * (group // 4 - upper), 8 * selector + 4 * upper + group % 4)
 
     def scales_a(self, count: int, first_byte: int, container: Container) -> Cells:
-        cta, row = np.divmod(np.arange(self.ctas * self.rows)[:, None], self.rows)
+        """Every quarter of the lanes has a copy."""
+        cta, row = self._split_rows()
         quarter = np.arange(4)[:, None, None]
         slot = _scale_slot(row, first_byte + np.arange(count), self.rows)
         return Cells.of(container, cta, row % QUARTER + QUARTER * quarter, slot)
@@ -152,14 +159,20 @@ class DataPath:
 
 def _scale_slot(line: Array, byte: Array, lines: int) -> Array:
     """Bytes past the fourth, which only K=96 reaches, continue after the columns of all the 128-line tiles."""
-    return np.asarray(4 * (line // QUARTER + byte // 4 * 4 * -(-lines // LANES)) + byte % 4)
+    tile_columns = 4 * -(-lines // LANES)
+    column = line // QUARTER + byte // 4 * tile_columns
+    return np.asarray(4 * column + byte % 4)
 
 
 def data_path(m: int, cta_group: int, ws: bool, sparse: bool) -> DataPath:
     rows = m // cta_group
-    if cta_group == 2:
-        return DataPath("A" if rows == LANES else "C" if sparse else "B", 2, rows, half=rows < LANES and sparse)
-    return DataPath({128: "D", 64: "E" if ws else "F", 32: "G"}[m], 1, rows, half=rows < LANES and not ws)
+    if rows == LANES:
+        name = "A" if cta_group == 2 else "D"
+    elif cta_group == 2:
+        name = "C" if sparse else "B"
+    else:
+        name = {64: "E", 32: "G"}[m] if ws else "F"
+    return DataPath(name, cta_group, rows, half=name in "CF")
 
 
 # For each shape of tcgen05.ld and st: its lanes, the columns of one repeat, the digits of a thread's number, and

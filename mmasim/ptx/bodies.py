@@ -1,6 +1,6 @@
 """The lines that issue each family of instruction."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import singledispatch
 
 from mmasim.descriptors import WGMMA, Table
@@ -22,6 +22,10 @@ def statement(ptx: str, *operands: object) -> str:
     return f"{ptx} {', '.join(map(str, operands))};"
 
 
+def braced(names: Iterable[str]) -> str:
+    return "{" + ", ".join(names) + "}"
+
+
 @singledispatch
 def body(op: Instruction, immediates: Immediates) -> list[str]:
     raise NotModelledError(f"there is no kernel for {op.name}")
@@ -34,11 +38,12 @@ def _metadata(op: Instruction, immediates: Immediates) -> list[object]:
 @body.register
 def _mma(op: Mma, immediates: Immediates) -> list[str]:
     lines, operands = [], [vector(op.result), *(vector(op.operands[x]) for x in "abc"), *_metadata(op, immediates)]
-    for x in "ab" if op.product.scale else ():
-        selectors = [f"byte_id_{x}", f"thread_id_{x}"]
-        for name in selectors:
-            lines += [f".reg .b16 %{name};", f"cvt.u16.u32 %{name}, {register(op.operands[name])};"]
-        operands += [register(op.operands[f"sf_{x}"]), f"{{%{selectors[0]}, %{selectors[1]}}}"]
+    if op.product.scale:
+        for x in "ab":
+            selectors = [f"byte_id_{x}", f"thread_id_{x}"]
+            for name in selectors:
+                lines += [f".reg .b16 %{name};", f"cvt.u16.u32 %{name}, {register(op.operands[name])};"]
+            operands += [register(op.operands[f"sf_{x}"]), braced(f"%{name}" for name in selectors)]
     return [*lines, statement(op.ptx, *operands)]
 
 
@@ -46,15 +51,12 @@ def _mma(op: Mma, immediates: Immediates) -> list[str]:
 def _wmma(op: WmmaMma, immediates: Immediates) -> list[str]:
     if op.a_from == "registers":
         return _mma(op, immediates)
-    p, lines = op.product, []
-    held = {
-        x: Operand.holding(x, "", wmma.fragment(x, p.m, p.n, p.k, getattr(p, x))) for x in "abcd"
-    }  # for their sizes
+    p = op.product
+    held = {x: Operand.holding(x, "", wmma.fragment(x, p.m, p.n, p.k, getattr(p, x))) for x in "abcd"}
     suffix = {x: f"{x}.sync.aligned.{op.memory_layouts[x]}.{p.shape}.global.{getattr(p, x)}" for x in "abcd"}
-    lines += [f".reg .b{each.bits} %{x}_<{each.shape[1]}>;" for x, each in held.items()]
-    lines += [
-        statement(f"wmma.load.{suffix[x]}", vector(held[x]), f"[{pointer(op.operands[x + '_mem'])}]") for x in "abc"
-    ]
+    lines = [f".reg .b{each.bits} %{x}_<{each.shape[1]}>;" for x, each in held.items()]
+    for x in "abc":
+        lines.append(statement(f"wmma.load.{suffix[x]}", vector(held[x]), f"[{pointer(op.operands[x + '_mem'])}]"))
     lines.append(statement(op.ptx, *(vector(held[x]) for x in "dabc")))
     return [*lines, statement(f"wmma.store.{suffix['d']}", f"[{pointer(op.result)}]", vector(held["d"]))]
 
@@ -112,7 +114,7 @@ def _movmatrix(op: Movmatrix, immediates: Immediates) -> list[str]:
 def _cvt(op: Cvt, immediates: Immediates) -> list[str]:
     inputs = [register(operand) for operand in op.operands.values()]
     if op.count == 4:
-        inputs[:4] = ["{" + ", ".join(inputs[:4]) + "}"]
+        inputs[:4] = [braced(inputs[:4])]
     return [statement(op.ptx, register(op.result), *inputs)]
 
 
@@ -135,5 +137,5 @@ def _complex(op: ComplexAtom, immediates: Immediates) -> list[str]:
                 for i, part in enumerate(parts[x])
             ]
         sums = [f"%d_{i * op.parts + stage.part}" for i in range(counts["c"])]
-        lines.append(statement(op.ptx, *("{" + ", ".join(each) + "}" for each in (sums, parts["a"], parts["b"], sums))))
+        lines.append(statement(op.ptx, *map(braced, (sums, parts["a"], parts["b"], sums))))
     return lines

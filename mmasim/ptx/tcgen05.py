@@ -8,8 +8,13 @@ from mmasim.instructions.tcgen05 import Copy, Shift, Tcgen05Mma, Transfer
 from mmasim.instructions.tcgen05.form import MmaForm
 from mmasim.layouts.tensor_memory import LANES, QUARTER
 from mmasim.ptx import tensor_memory
-from mmasim.ptx.bodies import Immediates, body, relocate, statement
+from mmasim.ptx.bodies import Immediates, body, braced, relocate, statement
 from mmasim.ptx.frame import locate, pointer, register, registers, vector
+
+_MMA_ORDER = (
+    "d_tmem", "a_tmem", "desc_a", "desc_b", "e_tmem", "idesc", "sf_a_tmem", "sf_b_tmem", "disable_output_lane",
+    "enable_input_d", "scale_input_d", "zero_column_mask",
+)  # fmt: skip
 
 
 def _relocated(op: Instruction) -> list[str]:
@@ -20,7 +25,7 @@ def _relocated(op: Instruction) -> list[str]:
         if name == "addr" or name.endswith("_tmem"):
             lines.append(f"add.u32 {word}, {word}, %tmem_base;")
         elif name.startswith("desc"):
-            lines += [
+            lines += [  # an LBO that is an absolute address moves too
                 *relocate(TCGEN05, word),
                 f"and.b64 %far, {word}, {TCGEN05['lbo_mode'].mask:#x};",
                 "setp.ne.u64 %more, %far, 0;",
@@ -30,18 +35,23 @@ def _relocated(op: Instruction) -> list[str]:
     return lines
 
 
+def _commit(cta_group: int) -> list[str]:
+    """Have the mbarrier of each CTA signalled when what this thread has issued is complete."""
+    commit = f"tcgen05.commit.cta_group::{cta_group}.mbarrier::arrive::one.shared::cluster"
+    if cta_group == 1:
+        return [f"{commit}.b64 [done];"]
+    return [".reg .b16 %both_ctas;", "mov.b16 %both_ctas, 3;", f"{commit}.multicast::cluster.b64 [done], %both_ctas;"]
+
+
 def _issued_once(op: Instruction, ptx: str, *operands: object, phase: int = 0) -> list[str]:
     """The first thread of a case issues the instruction, and all threads wait for it."""
-    commit = f"tcgen05.commit.cta_group::{op.cta_group}.mbarrier::arrive::one.shared::cluster"
     return [
-        ".reg .b16 %both;",
-        "mov.b16 %both, 3;",
         f"mad.lo.u32 %offset, %case, {-op.cta_group}, %block;",
         "or.b32 %offset, %offset, %thread;",
         "setp.ne.u32 %more, %offset, 0;",
         "@%more bra issued;",
         statement(ptx, *operands),
-        f"{commit}.b64 [done];" if op.cta_group == 1 else f"{commit}.multicast::cluster.b64 [done], %both;",
+        *_commit(op.cta_group),
         "issued:",
         f"mbarrier.try_wait.parity.shared::cta.b64 %more, [done], {phase};",
         "@!%more bra issued;",
@@ -50,21 +60,24 @@ def _issued_once(op: Instruction, ptx: str, *operands: object, phase: int = 0) -
     ]
 
 
-@body.register
-def _mma(op: MmaForm, immediates: Immediates) -> list[str]:
-    text = {
-        name: f"[{register(each)}]" if name.endswith("_tmem") else register(each) for name, each in op.operands.items()
-    }
-    text |= {name: str(value) for name, value in immediates.items()} | {"enable_input_d": "%enable"}
+def _mma_operands(op: MmaForm, immediates: Immediates) -> list[str]:
+    text = {}
+    for name, operand in op.operands.items():
+        if name.endswith("_tmem"):
+            text[name] = f"[{register(operand)}]"
+        elif operand.kind == "immediate":
+            text[name] = str(immediates[name])
+        elif operand.kind != "memory":
+            text[name] = vector(operand) if operand.shape else register(operand)
+    text["enable_input_d"] = "%enable"
     if isinstance(op, Tcgen05Mma):
         text["idesc"] = f"{op.idesc:#010x}"
-    if "disable_output_lane" in text:
-        text["disable_output_lane"] = vector(op.operands["disable_output_lane"])
-    order = (
-        "d_tmem", "a_tmem", "desc_a", "desc_b", "e_tmem", "idesc", "sf_a_tmem", "sf_b_tmem", "disable_output_lane",
-        "enable_input_d", "scale_input_d", "zero_column_mask",
-    )  # fmt: skip
-    operands = [text[name] for name in order if name in text]
+    return [text[name] for name in _MMA_ORDER if name in text]
+
+
+@body.register
+def _mma(op: MmaForm, immediates: Immediates) -> list[str]:
+    operands = _mma_operands(op, immediates)
     lines = [
         ".reg .pred %enable;",
         f"setp.ne.u32 %enable, {register(op.operands['enable_input_d'])}, 0;",
@@ -81,7 +94,7 @@ def _mma(op: MmaForm, immediates: Immediates) -> list[str]:
 
 @body.register(Copy)
 @body.register(Shift)
-def _mover(op: Instruction, immediates: Immediates) -> list[str]:
+def _movement(op: Instruction, immediates: Immediates) -> list[str]:
     source = [register(op.operands["desc"])] if "desc" in op.operands else []
     return [*_relocated(op), *_issued_once(op, op.ptx, f"[{register(op.operands['addr'])}]", *source)]
 
@@ -95,7 +108,7 @@ def _transfer(op: Transfer, immediates: Immediates) -> list[str]:
         operands = [*place, vector(op.operands["r"])]
     else:
         names, count = registers(op.result), op.fragment("r").register_shape[1]
-        operands = ["{" + ", ".join(names[:count]) + "}", *names[count:], *place]
+        operands = [braced(names[:count]), *names[count:], *place]
     return [
         f"shr.u32 %offset, {addr}, {TMEM_ADDRESS['lane'].lsb};",
         f"and.b32 %offset, %offset, {LANES - QUARTER};",

@@ -1,16 +1,30 @@
 """The lines that allocate tensor memory, fill it from an image, and read it back. Thread t moves lane t."""
 
+from mmasim.descriptors import TMEM_ADDRESS
 from mmasim.layouts.tensor_memory import COLUMNS, LANES, QUARTER
 
 THREADS = LANES
 IMAGE_BYTES = 4 * LANES * COLUMNS
+# What a kernel takes of a block's shared memory, so that the image must be this much smaller. Its two variables come
+# first and the image is aligned after them, which makes 1024 bytes; as much again is kept in hand.
+RESERVED_BYTES = 2048
 _DATA = "{%t0, %t1, %t2, %t3}"
+_FILL = (
+    f"ld.global.v4.b32 {_DATA}, [%far];",
+    f"tcgen05.st.sync.aligned.32x32b.x4.b32 [%near], {_DATA};",
+    "tcgen05.wait::st.sync.aligned;",
+)
+_DRAIN = (
+    f"tcgen05.ld.sync.aligned.32x32b.x4.b32 {_DATA}, [%near];",
+    "tcgen05.wait::ld.sync.aligned;",
+    f"st.global.v4.b32 [%far], {_DATA};",
+)
 
 
 def synchronise(cta_group: int) -> list[str]:
-    barrier = (
-        ["bar.sync 0;"] if cta_group == 1 else ["barrier.cluster.arrive.aligned;", "barrier.cluster.wait.aligned;"]
-    )
+    """Wait for all the threads of a case, and order their accesses to tensor memory."""
+    in_cluster = ["barrier.cluster.arrive.aligned;", "barrier.cluster.wait.aligned;"]
+    barrier = in_cluster if cta_group == 2 else ["bar.sync 0;"]
     return ["tcgen05.fence::before_thread_sync;", *barrier, "tcgen05.fence::after_thread_sync;"]
 
 
@@ -42,15 +56,14 @@ def release(cta_group: int) -> list[str]:
 
 
 def copy(pointer: str, inward: bool) -> list[str]:
-    label = "fill" if inward else "drain"
-    store = [f"ld.global.v4.b32 {_DATA}, [%far];", f"tcgen05.st.sync.aligned.32x32b.x4.b32 [%near], {_DATA};"]
-    load = [f"tcgen05.ld.sync.aligned.32x32b.x4.b32 {_DATA}, [%near];", "tcgen05.wait::ld.sync.aligned;"]
+    """Between all of tensor memory and the image that `pointer` holds the global address of."""
+    label, move = ("fill", _FILL) if inward else ("drain", _DRAIN)
     return [
         f"mad.wide.u32 %far, %thread, {4 * COLUMNS}, {pointer};",
-        "mad.lo.u32 %near, %quarter, 65536, %tmem_base;",
+        f"mad.lo.u32 %near, %quarter, {1 << TMEM_ADDRESS['lane'].lsb}, %tmem_base;",
         "mov.u32 %column, 0;",
         f"{label}:",
-        *([*store, "tcgen05.wait::st.sync.aligned;"] if inward else [*load, f"st.global.v4.b32 [%far], {_DATA};"]),
+        *move,
         "add.u64 %far, %far, 16;",
         "add.u32 %near, %near, 4;",
         "add.u32 %column, %column, 4;",

@@ -83,6 +83,29 @@ def test_rules_between_fields(kind, known, values, message):
         instruction_table(kind, **known).encode(**{"m": 128, "n": 128} | values)
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: instruction_table("i8", arch="B300"), "sm_103a has no .* kind::i8; it is on sm_100a and sm_110a"),
+        (lambda: instruction_table("f16", arch="RTX 5090"), "sm_120a has no tcgen05.mma"),
+        (lambda: instruction_table("f16", ws="no"), "ws is True or False"),
+        (lambda: instruction_table("f16", cta_group=np.array([1, 2])), "cta_group must be an integer"),
+        (lambda: IDESC["bf16"], "unknown kind 'bf16'; choose f16, tf32"),
+        (lambda: IDESC["f16"].encode(m=128, n=8, max_shift=np.array([0, 8])), "is not allowed"),
+        (lambda: zeroed_columns(0, 128.0, 64), "m must be an integer"),
+        (lambda: convolution_mask(128, 64.0, width=20, padding=1, tap=0), "n must be an integer"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises(DescriptorError, match=message):
+        call()
+
+
+def test_other_spellings_of_arguments():
+    assert IDESC[".kind::F16"] is IDESC["f16"]
+    assert zeroed_columns(1 << 39, np.uint8(128), np.uint8(64)).tolist() == [False, True] * 32
+
+
 def test_masks_equal_those_of_cutlass_and_zero_exactly_the_padding():
     for m, n, width, first, padding, tap, cutlass in MASKS:
         word = convolution_mask(m, n, width=width, padding=padding, tap=tap, first_pixel=first)

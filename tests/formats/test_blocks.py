@@ -103,3 +103,13 @@ def test_containers(fmt, kind, registers):
     values = padded([1, 0.5, -0.5, -6], 8)
     assert formats.pack(values, fmt, kind=kind).tolist() == registers
     np.testing.assert_array_equal(formats.unpack(registers, fmt, kind=kind).astype(float), values)
+
+
+def test_a_narrow_numpy_integer_is_a_block_length():
+    assert formats.quantize(np.ones((1, 512)), "mxfp4", block=np.int8(64)).scales.shape == (1, 8)
+
+
+def test_an_nvfp4_block_below_the_smallest_scale_is_zero_unless_rounded_up():
+    tiny = np.full((1, 16), 6 * 2.0**-10)  # wants half of the smallest scale, which ties to zero
+    assert not formats.dequantize(*formats.quantize(tiny, "nvfp4"), "nvfp4").any()
+    assert np.array_equal(formats.dequantize(*formats.quantize(tiny, "nvfp4", round_up=True), "nvfp4"), tiny)

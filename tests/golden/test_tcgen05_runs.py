@@ -1,6 +1,8 @@
 """Generated inputs, kernels, trials and commands for tcgen05."""
 
+import re
 import runpy
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +70,16 @@ def test_a_kernel_of_each_shape_assembles(arch, tmp_path):
     ops = one_of_each(arch, kernel_shape if arch == "sm_100a" else lambda op: op.family)
     kernels = [ptx.kernel(op).text for op in ops] + [ptx.kernel(mma(arch=arch)).text]
     assert assemble(kernels, arch, tmp_path) == []
+
+
+@pytest.mark.ptxas
+def test_the_largest_image_fits_beside_the_kernels_own_variables(tmp_path):
+    op, source = mma(group=2, n=16), tmp_path / "kernel.ptx"
+    source.write_text(ptx.kernel(op).text)
+    command = ["ptxas", "-v", "-arch", op.arch, source, "-o", tmp_path / "out"]
+    static = int(re.search(r"(\d+) bytes smem", subprocess.run(command, capture_output=True, text=True).stderr)[1])
+    image = generate_inputs(op, 0, 1, stress=True)["smem"].shape[-1]
+    assert 220 << 10 < static + image <= 227 << 10
 
 
 def test_a_kernel_fills_a_collector_before_it_uses_it():

@@ -236,3 +236,11 @@ def test_execute_equals_the_matrix_call_on_a_sample_of_forms():
 @pytest.mark.parametrize(("target", "step"), [("sm_100a", 3), ("sm_110a", 11), ("sm_121a", 7)])
 def test_kernels_assemble(target, step, tmp_path):
     assert assemble([ptx.kernel(op).text for op in new_forms(target)[::step]], target, tmp_path) == []
+
+
+def test_selectors_of_a_fragment_are_single_and_belong_to_scales():
+    op = mmasim.instruction("mma.m16n8k64.row.col.kind::mxf4.block_scale.f32.e2m1.e2m1.f32.ue8m0", arch="sm_120a")
+    with pytest.raises(mmasim.OperandError, match="one byte_id and one thread_id"):
+        op.fragment("sf_a", thread_id=[0, 1])
+    with pytest.raises(mmasim.OperandError, match="a holds none"):
+        op.fragment("a", byte_id=2)

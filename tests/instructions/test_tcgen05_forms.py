@@ -4,6 +4,8 @@ import pytest
 import mmasim
 from mmasim import DescriptorError, InstructionError, NotModelledError, OperandError
 from mmasim.descriptors import TCGEN05
+from mmasim.layouts import untile_scales
+from mmasim.mistakes import wrong_results
 from tests.instructions.test_tcgen05_mma import matrices, mma
 
 F16 = "tcgen05.mma.cta_group::1.kind::f16"
@@ -47,7 +49,7 @@ def test_an_unbound_entry_asks_for_a_descriptor_or_takes_it_as_an_operand():
     [
         (F16, 0x08200494, DescriptorError, "bit 2 must be 0, since the instruction has no .sp"),
         (F16, 0x08200450, DescriptorError, "bit 6 is set"),
-        (F16, 0x4000404000010000, DescriptorError, "does not fit in the 32 bits"),
+        (F16, 0x4000404000010000, DescriptorError, "32 bits of an instruction descriptor.*a shared-memory descriptor"),
         (F16, 1.5, DescriptorError, "must be an integer"),
         (F16, 0x08200090, NotModelledError, "f16 times bf16"),
         (f"{F16}:TS", 0x08208010, DescriptorError, "always K-major"),
@@ -79,6 +81,15 @@ def test_refused_descriptors(text, idesc, error, message):
         (f"{F16}.m128n8k16", "B200", "shape and types go in the idesc"),
         ("tcgen05.ld.16x256b.x64.b32", "B200", "at most 128 registers"),
         ("tcgen05.cp.cta_group::1.32x128b", "B200", "needs .warpx4"),
+        ("tcgen05.ld.32x32b.x3.b32", "B200", "a power of two"),
+        ("tcgen05.ld.32x32b.x2.unpack::16b.b32", "B200", "the packing of ld is .pack::16b"),
+        ("tcgen05.st.cta_group::1.32x32b.x2.b32", "B200", "takes no .cta_group"),
+        ("tcgen05.ld.32x32b.x2.f32", "B200", "always .b32"),
+        ("tcgen05.ld.32x64b.x2.b32", "B200", "needs the shape 32x32b, 16x64b"),
+        ("tcgen05.ld.red.16x64b.x2.min.f32", "B300", "ld.red takes 32x32b or 16x32bx2"),
+        ("tcgen05.cp.cta_group::1.128x256b.b4x16_p64", "B200", "a decompression is b8x16.b6x16_p32 or b8x16.b4x16_p64"),
+        ("tcgen05.cp.cta_group::1.64x256b", "B200", "needs the shape 128x256b, 4x256b"),
+        ("tcgen05.shift.cta_group::1", "B200", "needs .down"),
         ("tcgen05.alloc.cta_group::1.b32", "B200", "change no data"),
     ],
 )
@@ -92,6 +103,50 @@ def test_only_what_the_published_results_cover_is_published():
     derived = [mma(arch="B300"), mma(qualifiers=".sp"), mma(dtype="f16"), mma("mxf8f6f4"), mma("i8", saturate=1)]
     assert {(op.evidence.arithmetic, op.evidence.source) for op in published} == {("published", "sf-tensor/tcgen05")}
     assert {op.evidence.arithmetic for op in derived} == {op.evidence.placement for op in published} == {"derived"}
+
+
+@pytest.mark.parametrize(
+    ("op", "arithmetic"),
+    [
+        (mma(dtype="f16"), "; arithmetic from MMA-Sim, arXiv:2511.10909"),
+        (mma(qualifiers=".sp"), "; arithmetic extrapolated from MMA-Sim, arXiv:2511.10909"),
+        (mma("mxf4", arch="B300", k96=1), "; arithmetic extrapolated from MMA-Sim, arXiv:2511.10909"),
+        (mma("i8", saturate=1), "; arithmetic taken to be Hopper's"),
+        (on_b300("mma.m16n8k32.row.col.f32.e4m3.e4m3.f32"), "; arithmetic taken to be Hopper's"),
+        (on_b300(F16), "; the arithmetic depends on the idesc"),
+        (on_b300("tcgen05.ld.32x32b.x1.b32"), ""),
+    ],
+    ids=str,
+)
+def test_mma_sim_is_credited_only_with_what_it_models(op, arithmetic):
+    assert op.evidence.source == f"PTX manual and CUTLASS{arithmetic}"
+
+
+def test_a_scale_id_in_the_address_must_be_that_of_the_idesc():
+    op = mma("mxf4", sf_a_id=2)
+    operands = op.to_operands(**matrices(op))
+    as_cute_has_it = operands | {"sf_a_tmem": int(operands["sf_a_tmem"]) | 2 << 30}
+    assert np.array_equal(op.execute(**as_cute_has_it), op.execute(**operands))
+    with pytest.raises(NotModelledError, match=r"sf_a_tmem has the scale id 2 .* the idesc has sf_a_id=0"):
+        mma("mxf4").execute(**as_cute_has_it)
+    assert "sf_a_id of idesc is 0" in [each.detail for each in wrong_results(op, as_cute_has_it, ["misplaced-scales"])]
+
+
+def test_a_copy_of_four_rows_to_another_lane_is_unknown_and_not_illegal():
+    memories = {"tmem": np.zeros((128, 512), np.uint32), "smem": np.zeros(4096, np.uint8), "desc": TCGEN05.encode()}
+    with pytest.raises(NotModelledError, match=r"names lane 31.*only for lane 0"):
+        on_b300("tcgen05.cp.cta_group::1.4x256b").execute(**memories, addr=31 << 16)
+    with pytest.raises(OperandError, match="names lane 31; here it must be 0"):
+        on_b300("tcgen05.cp.cta_group::1.128x256b").execute(**memories, addr=31 << 16)
+
+
+def test_positions_and_sizes_must_be_integers():
+    with pytest.raises(OperandError, match="a row or column must be an integer"):
+        mma().tmem_layout("d").locate(1.0, 0)
+    tiled = np.arange(512).astype(np.uint8)
+    with pytest.raises(OperandError, match="rows must be an integer"):
+        untile_scales(tiled, 128.0, 4)
+    assert untile_scales(tiled, np.uint8(128), np.uint8(4))[33].tolist() == [20, 21, 22, 23]
 
 
 @pytest.mark.parametrize(
@@ -145,4 +200,6 @@ def test_shift_moves_eight_columns_within_each_quarter():
     tmem = np.arange(2 * 128 * 512, dtype=np.uint32).reshape(2, 128, 512)
     expected = tmem.copy()
     expected[:, np.arange(128) % 32 < 31, 16:24] += 512
-    assert np.array_equal(on_b300("tcgen05.shift.down.cta_group::2").execute(tmem=tmem, addr=16), expected)
+    for lane in (0, 32):
+        after = on_b300("tcgen05.shift.down.cta_group::2").execute(tmem=tmem, addr=lane << 16 | 16)
+        assert np.array_equal(after, expected)

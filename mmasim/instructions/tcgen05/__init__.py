@@ -6,15 +6,16 @@ from mmasim.chips import Chip
 from mmasim.instructions.base import Instruction
 from mmasim.instructions.tcgen05 import copies, spellings, transfers
 from mmasim.instructions.tcgen05.copies import Copy, Shift
-from mmasim.instructions.tcgen05.memory import TARGETS
 from mmasim.instructions.tcgen05.mma import Tcgen05Mma
-from mmasim.instructions.tcgen05.spellings import why_not
+from mmasim.instructions.tcgen05.near_misses import why_not
 from mmasim.instructions.tcgen05.transfers import Transfer
 from mmasim.instructions.tcgen05.unbound import UnboundMma
+from mmasim.layouts.tensor_memory import TARGETS
 
 __all__ = ["TARGETS", "Copy", "Shift", "Tcgen05Mma", "Transfer", "UnboundMma", "forms", "why_not"]
 
 
 def forms(chip: Chip) -> Iterator[Instruction]:
-    for family in (spellings, transfers, copies) if chip.target in TARGETS else ():
-        yield from family.forms(chip)
+    if chip.target in TARGETS:
+        for family in (spellings, transfers, copies):
+            yield from family.forms(chip)

@@ -10,7 +10,9 @@ import numpy as np
 
 from mmasim.arrays import Array
 from mmasim.chips import Chip
+from mmasim.descriptors import TMEM_ADDRESS
 from mmasim.descriptors.tiles import Extent
+from mmasim.errors import NotModelledError
 from mmasim.formats import Format
 from mmasim.formats.packing import Container
 from mmasim.formats.table import B8, E2M1, E3M2
@@ -35,7 +37,7 @@ SOURCES = {None: B8, "b8x16.b6x16_p32": E3M2, "b8x16.b4x16_p64": E2M1}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Mover(Instruction):
+class Movement(Instruction):
     """One thread starts it. Under cta_group::2 both CTAs do the same, each in its own memories."""
 
     ctas: int
@@ -51,7 +53,7 @@ class Mover(Instruction):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Copy(Mover):
+class Copy(Movement):
     shape: str
     source: Format
 
@@ -71,15 +73,26 @@ class Copy(Mover):
         tmem, desc = memory.tmem_operand(self.ctas), Operand("desc", "descriptor", "the K-major source", bits=64)
         return [tmem, memory.smem_operand(self.ctas), memory.address_operand("addr", "the destination"), desc], tmem
 
+    def _origin(self, state: State) -> Array:
+        """Every shape but 4x256b fills all the lanes, so only that one could start at another than 0."""
+        lanes = state["addr"] >> TMEM_ADDRESS["lane"].lsb
+        if self.shape == "4x256b" and (unsettled := (lanes > 0) & (lanes < QUARTER)).any():
+            case = int(unsettled.argmax())
+            raise NotModelledError(
+                f"addr{state.where(case)} names lane {lanes[case]}, and the sources say where 4x256b puts its rows "
+                "only for lane 0"
+            )
+        return memory.origin(state, "addr", (0,), self.cells.columns)
+
     def _run(self, state: State) -> Array:
-        at, images = memory.origin(state, "addr", (0,), self.cells.columns), state["tmem"].copy()
+        at, images = self._origin(state), state["tmem"].copy()
         codes = memory.read_shares("desc", self.extent, state, self.ctas)
         self.cells.write(memory.flat(images), at, codes.reshape(len(state), *self.cells.shape))
         return images
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Shift(Mover):
+class Shift(Movement):
     def _describe(self) -> tuple[list[Operand], Operand]:
         tmem = memory.tmem_operand(self.ctas)
         return [tmem, memory.address_operand("addr", f"the {memory.ROW_COLUMNS} columns")], tmem
@@ -90,7 +103,7 @@ class Shift(Mover):
         return images
 
 
-def forms(chip: Chip) -> Iterator[Mover]:
+def forms(chip: Chip) -> Iterator[Movement]:
     for ctas in (1, 2):
         for shape, (formats, source) in product(SHAPES, SOURCES.items()):
             ptx = spell("tcgen05.cp", f"cta_group::{ctas}", shape, formats)

@@ -15,13 +15,17 @@ from mmasim.instructions.operands import SMEM, Operand, State
 from mmasim.layouts import shared
 from mmasim.layouts.tensor_memory import COLUMNS, LANES, QUARTER
 
-TARGETS = ("sm_100a", "sm_103a", "sm_110a")
 ROW_COLUMNS = 8  # of the 32 bytes that a shift moves
 
 
+def cta_axis(cta_group: int) -> tuple[int, ...]:
+    """Only the images of a pair have one."""
+    return (2,) if cta_group == 2 else ()
+
+
 def tmem_operand(cta_group: int) -> Operand:
-    shape = (*(2,) * (cta_group - 1), LANES, COLUMNS)
-    return Operand("tmem", "memory", f"tensor memory, by {'CTA, ' * (cta_group - 1)}lane and column", shape=shape)
+    about = "tensor memory, by CTA, lane and column" if cta_group == 2 else "tensor memory, by lane and column"
+    return Operand("tmem", "memory", about, shape=(*cta_axis(cta_group), LANES, COLUMNS))
 
 
 def smem_operand(cta_group: int) -> Operand:
@@ -30,6 +34,11 @@ def smem_operand(cta_group: int) -> Operand:
 
 def address_operand(name: str, of: str) -> Operand:
     return Operand(name, "scalar", f"the address of {of} in tensor memory: lane << 16 | column")
+
+
+def blank(cases: int, cta_group: int, word: int = 0) -> Array:
+    """Images of tensor memory with the same word in every cell."""
+    return np.full((cases, *cta_axis(cta_group), LANES, COLUMNS), word, np.uint32)
 
 
 def flat(tmem: Array) -> Array:
@@ -42,7 +51,8 @@ def origin(state: State, name: str, lanes: Sequence[int], columns: int) -> Array
     # CuTe leaves the scale id in the top bits of a scale address, and passes it to the hardware like that.
     lane = TMEM_ADDRESS["lane"].raw(words) if name.startswith("sf_") else words >> TMEM_ADDRESS["lane"].lsb
     column = TMEM_ADDRESS["column"].raw(words)
-    for case in np.flatnonzero(~np.isin(lane, lanes) | (column + columns > COLUMNS))[:1]:
+    if (wrong := ~np.isin(lane, lanes) | (column + columns > COLUMNS)).any():
+        case = int(wrong.argmax())
         problem = (
             f"names lane {lane[case]}; here it must be {either(lanes)}"
             if lane[case] not in lanes
@@ -60,11 +70,19 @@ def shift_down(images: Array, origins: Array, columns: int) -> None:
         rows[:, :-1] = rows[:, 1:]
 
 
+def needs_wide_atoms(extent: Extent) -> bool:
+    """Whether an operand is MN-major tf32, which has a swizzle of its own."""
+    return extent.mn_major and extent.container.bits == 32
+
+
+def is_k96(extent: Extent) -> bool:
+    return not extent.mn_major and extent.line_bytes == K96_ROW_BYTES
+
+
 def check_swizzle(swizzle: shared.Swizzle, extent: Extent, subject: str) -> None:
-    needs_wide_atoms = extent.mn_major and extent.container.bits == 32
-    if needs_wide_atoms and swizzle is not shared.WIDE_ATOMS:
+    if needs_wide_atoms(extent) and swizzle is not shared.WIDE_ATOMS:
         raise DescriptorError(f"{subject}: MN-major tf32 needs swizzle {shared.WIDE_ATOMS.name}, not {swizzle.name}")
-    if swizzle is shared.WIDE_ATOMS and not needs_wide_atoms:
+    if swizzle is shared.WIDE_ATOMS and not needs_wide_atoms(extent):
         if extent.mn_major:
             raise DescriptorError(f"{subject}: of MN-major operands, only tf32 may have swizzle {swizzle.name}")
         raise NotModelledError(f"{subject}: no source gives a K-major layout for swizzle {swizzle.name}")
@@ -77,7 +95,7 @@ def check_descriptor(word: int, extent: Extent, subject: str) -> None:
     values = TCGEN05.decode(word)
     swizzle = shared.find_swizzle(values["swizzle"])
     check_swizzle(swizzle, extent, subject)
-    k96 = extent.line_bytes == K96_ROW_BYTES and not extent.mn_major
+    k96 = is_k96(extent)
     if values["lbo_mode"] == "absolute" and not k96:
         raise DescriptorError(f"{subject}: an absolute LBO (bit 52) is only for K=96, on sm_103a")
     crosses = values["start_address"] % swizzle.width + extent.line_bytes > swizzle.width

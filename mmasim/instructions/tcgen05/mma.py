@@ -36,7 +36,8 @@ def _product(form: MmaForm, idesc: int) -> Product:
     a, b, d = get(values["atype"]), get(values["btype"]), get(values.get("dtype", "f32"))
     shape = values["m"], values["n"], 96 if k96 else q.kind.dense_k << sparse
     scale = get(values["scale_type"]) if q.kind.scale_types else None
-    return Product(*shape, a, b, d, d, sparse, bool(values.get("saturate")), scale=scale, scales=q.scales(k96) or 0)
+    satfinite = bool(values.get("saturate"))
+    return Product(*shape, a, b, d, d, sparse=sparse, satfinite=satfinite, scale=scale, scales=q.scales(k96) or 0)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -83,7 +84,7 @@ class Tcgen05Mma(Resident):
     def _swizzle(self, swizzle: str | int | None, extent: Extent) -> shared.Swizzle:
         """MN-major tf32 has only one 128-byte swizzle, so "128B" names it."""
         found = shared.find_swizzle(swizzle)
-        if found.width == 128 and extent.mn_major and extent.container.format is TF32:
+        if found.width == 128 and memory.needs_wide_atoms(extent):
             return shared.WIDE_ATOMS
         memory.check_swizzle(found, extent, self.name)
         return found
@@ -95,19 +96,22 @@ class Tcgen05Mma(Resident):
         shares = memory.read_shares(f"desc_{operand}", extent, state, self.cta_group)
         return shares[:, :, : extent.rows].reshape(len(state), -1, extent.k)
 
+    def _column_shift(self, mask: int, subject: str) -> int:
+        """Check a zero-column mask, and return the first column of B that it reads."""
+        if problems := ZERO_COLUMN_MASK.validate(mask):
+            raise DescriptorError(f"{subject}: {problems[0]}")
+        if (shift := int(ZERO_COLUMN_MASK.decode(mask)["column_shift"])) > largest_shift(self.m):
+            raise DescriptorError(f"{subject}: M={self.m} allows a shift of {largest_shift(self.m)}, not {shift}")
+        return shift
+
     def _read_b(self, state: State) -> Array:
         """[cases, N, K], after the shift and the zeros of a column mask."""
         if not self.qualifiers.ws:
             return self._read_shared("b", state)
-        b, masks = np.empty((len(state), self.n, self.k), self.product.b.bits_dtype), state["zero_column_mask"]
-        for word in np.unique(masks).tolist():
-            chosen, shift = np.flatnonzero(masks == word), ZERO_COLUMN_MASK.decode(word)["column_shift"]
-            problems = [str(each) for each in ZERO_COLUMN_MASK.validate(word)]
-            if problems or shift > largest_shift(self.m):
-                problem = (
-                    problems[0] if problems else f"M={self.m} allows a shift of {largest_shift(self.m)}, not {shift}"
-                )
-                raise DescriptorError(f"zero_column_mask = {word:#018x}{state.where(chosen[0])}: {problem}")
+        b = np.empty((len(state), self.n, self.k), self.product.b.bits_dtype)
+        for word in np.unique(state["zero_column_mask"]).tolist():
+            chosen = np.flatnonzero(state["zero_column_mask"] == word)
+            shift = self._column_shift(word, f"zero_column_mask = {word:#018x}{state.where(chosen[0])}")
             columns = self._read_shared("b", state.only(chosen), shift)[:, shift:]
             b[chosen] = np.where(zeroed_columns(word, self.m, self.n)[:, None], 0, columns)
         return b
@@ -147,11 +151,13 @@ class Tcgen05Mma(Resident):
 
     def gather(self, state: State) -> Terms:
         self._check_addresses(state)
-        return self._gather(
-            state, self._read_cells("a", state) if self.a_from == "tmem" else self._read_shared("a", state)
-        )
+        read = self._read_cells if self.a_from == "tmem" else self._read_shared
+        return self._gather(state, read("a", state))
 
     def _run(self, state: State) -> Array:
+        if self.product.scale:  # not in `gather`, through which a diagnosis tries the other ids
+            self._check_scale_id("sf_a", state)
+            self._check_scale_id("sf_b", state)
         if not (self.qualifiers.ws and self.a_from == "tmem"):
             return super()._run(state)
         # Under .ws each block of N reads its own copy of A, and kernels use that to do two products at once.
@@ -185,20 +191,16 @@ class Tcgen05Mma(Resident):
     def arrange(self, terms: Terms, *, swizzle: str | int | None = "128B", **options: Any) -> dict[str, Array]:
         refuse_options(options, self.name)
         terms, cases, operands = self.signed(terms), len(terms.c), {}
-        tmem = np.zeros((cases, self.cta_group * LANES * COLUMNS), np.uint32)
+        tmem = memory.blank(cases, self.cta_group)
         for name, codes in self.resident_codes(terms).items():
             operands[f"{name}_tmem"] = np.full(cases, ARRANGED[name], np.uint32)
-            self.tmem_layout(name).write(tmem, operands[f"{name}_tmem"], codes)
+            self.tmem_layout(name).write(memory.flat(tmem), operands[f"{name}_tmem"], codes)
         image = np.zeros((1, 0), np.uint8)
         for x in self.in_smem:
             codes = terms.a if x == "a" else terms.b.swapaxes(1, 2)
             image, descriptors = self._lay(x, codes, image, swizzle, None, image.shape[1])
             operands[f"desc_{x}"] = np.full(cases, descriptors[0, 0])
-        ctas = (2,) * (self.cta_group - 1)
-        return operands | {
-            "tmem": tmem.reshape(cases, *ctas, LANES, COLUMNS),
-            "smem": image.reshape(cases, *ctas, image.shape[1]),
-        }
+        return operands | {"tmem": tmem, "smem": image.reshape(cases, *memory.cta_axis(self.cta_group), image.shape[1])}
 
 
 def scale_codes(codes: Array, fmt: Format, exponent: int | Array) -> tuple[Array, Array]:

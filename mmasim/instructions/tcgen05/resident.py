@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mmasim.arrays import Array
+from mmasim.descriptors import TMEM_ADDRESS
 from mmasim.errors import NotModelledError, OperandError, either
 from mmasim.formats import Format, to_bits
 from mmasim.formats.packing import Container
@@ -64,24 +65,38 @@ class Resident(MmaForm, Described):
     def _origin(self, name: str, state: State) -> Array:
         lanes = (0,) if name.startswith("sf_") else self.data_path.first_lanes
         at = memory.origin(state, f"{name}_tmem", lanes, self.tmem_layout(name).columns)
-        for case in np.flatnonzero(at % 2)[:1] if name == "e" else ():
+        if name == "e" and (odd := at % 2).any():
+            case = int(odd.argmax())
             raise NotModelledError(
                 f"e_tmem{state.where(case)} names the odd column {at[case] % COLUMNS}, which no source describes; "
                 "pass an even one (under kind::f16 and kind::tf32, sparsity selector 1 reads the next)"
             )
         return at
 
+    def _check_scale_id(self, name: str, state: State) -> None:
+        """CuTe copies the top bits of a scale address into the idesc, so there the two always agree."""
+        in_address, in_idesc = TMEM_ADDRESS["byte"].raw(state[f"{name}_tmem"]), self.fields[f"{name}_id"]
+        if (differs := (in_address != 0) & (in_address != in_idesc)).any():
+            case = int(differs.argmax())
+            raise NotModelledError(
+                f"{name}_tmem{state.where(case)} has the scale id {in_address[case]} in bits 30-31, as CuTe keeps it, "
+                f"but the idesc has {name}_id={in_idesc}; pass the idesc that CuTe builds at run time from this address"
+            )
+
     def _check_addresses(self, state: State) -> None:
-        d, d_columns = self._origin("d", state), self.tmem_layout("d").columns
+        d_lane, d_first = np.divmod(self._origin("d", state)[:, None], COLUMNS)
+        d_columns = self.tmem_layout("d").columns
         for name in self.tmem_names[1:]:
-            at, cells = self._origin(name, state), self.tmem_layout(name)
-            for case in () if name.startswith("sf_") else np.flatnonzero(at // COLUMNS != d // COLUMNS)[:1]:
-                raise OperandError(f"{name}_tmem and d_tmem{state.where(case)} must name the same lane, 0 or 16")
-            used = at[:, None] % COLUMNS + np.unique(cells.index % COLUMNS)
-            for case, i in np.argwhere((used >= d[:, None] % COLUMNS) & (used < d[:, None] % COLUMNS + d_columns))[:1]:
+            lane, first = np.divmod(self._origin(name, state)[:, None], COLUMNS)
+            if not name.startswith("sf_") and (apart := lane != d_lane).any():
+                where = state.where(int(apart.argmax()))
+                raise OperandError(f"{name}_tmem and d_tmem{where} must name the same lane, 0 or 16")
+            used = first + np.unique(self.tmem_layout(name).index % COLUMNS)
+            if (overlaps := (used >= d_first) & (used < d_first + d_columns)).any():
+                case, i = np.argwhere(overlaps)[0]
                 raise OperandError(
                     f"{name}_tmem{state.where(case)} reads column {used[case, i]}, which D overwrites: "
-                    f"D takes {d_columns} columns from {d[case] % COLUMNS}"
+                    f"D takes {d_columns} columns from {d_first[case, 0]}"
                 )
 
     def _read_copies(self, name: str, state: State) -> Array:
@@ -89,10 +104,11 @@ class Resident(MmaForm, Described):
         cells, at = self.tmem_layout(name), self._origin(name, state)
         fields, container = cells.read(memory.flat(state["tmem"]), at), cells.container
         # The upper half of an f16 accumulator's cell is no padding: it is simply not read.
-        for case, *element in np.argwhere(fields & container.padding)[:1] if name != "d" else ():
+        if name != "d" and (dirty := fields & container.padding).any():
+            case, *element = np.argwhere(dirty)[0]
             low, high = container.shift, container.shift + container.format.bits - 1
             raise NotModelledError(
-                f"{self._cell(name, at, case, element, state)} is the byte {fields[case, *element]:#04x}, and its "
+                f"{self._name_cell(name, case, element, state)} is the byte {fields[case, *element]:#04x}, and its "
                 f"padding is not zero: {container.format} belongs in bits {low}-{high}"
             )
         return np.asarray(container.unwrap(fields), container.format.bits_dtype)
@@ -100,29 +116,35 @@ class Resident(MmaForm, Described):
     def _read_cells(self, name: str, state: State) -> Array:
         """Raw codes [cases, rows, columns] of an operand whose copies must agree."""
         copies = self._read_copies(name, state)
-        for case, *element in np.argwhere(copies != copies[:, :1])[:1] if copies.shape[1] > 1 else ():
-            cell = self._cell(name, self._origin(name, state), case, element, state)
+        if (differs := copies != copies[:, :1]).any():
+            case, *element = np.argwhere(differs)[0]
+            cell = self._name_cell(name, case, element, state)
             raise NotModelledError(
                 f"{cell} is {copies[case, *element]:#x}, but its first copy is {copies[case, 0, *element[1:]]:#x}; "
                 f"layout {self.data_path.name} needs {copies.shape[1]} equal copies"
             )
         return copies[:, 0]
 
-    def _cell(self, name: str, origins: Array, case: int, element: list[int], state: State) -> str:
+    def _name_cell(self, name: str, case: int, element: list[int], state: State) -> str:
         copy, row, column = map(int, element)
-        cell, (lane, first) = self.tmem_layout(name).locate(row, column)[copy], divmod(origins[case], COLUMNS)
-        place = f"{f'CTA {cell.cta}, ' * (self.cta_group - 1)}lane {lane + cell.lane}, column {first + cell.column}"
+        cell = self.tmem_layout(name).locate(row, column)[copy]
+        lane, first = divmod(self._origin(name, state)[case], COLUMNS)
+        cta = f"CTA {cell.cta}, " if self.cta_group == 2 else ""
+        place = f"{cta}lane {lane + cell.lane}, column {first + cell.column}"
         return f"{name}[{row}, {column}]{state.where(case)}, at {place} of tensor memory,"
 
-    def _located(self, name: str, address: object, **arrays: tuple[Operand, object]) -> State:
-        operands = [memory.address_operand(f"{name}_tmem", name), *(operand for operand, _ in arrays.values())]
-        given = {f"{name}_tmem": address} | {key: value for key, (_, value) in arrays.items()}
-        return check_operands({each.name: each for each in operands}, given, self.name)
+    def _located(self, name: str, tmem: object, address: object, codes: Array | None = None) -> State:
+        """Check and broadcast the arguments of `read_tmem` or `write_tmem`, as `execute` does its own."""
+        given = [(memory.tmem_operand(self.cta_group), tmem), (memory.address_operand(f"{name}_tmem", name), address)]
+        if codes is not None:
+            given.append((Operand(name, "matrix", name, codes.itemsize * 8, self.tmem_layout(name).shape), codes))
+        operands = {operand.name: operand for operand, _ in given}
+        return check_operands(operands, {operand.name: value for operand, value in given}, self.name)
 
     def read_tmem(self, operand: str, tmem: object, address: object = 0) -> Array:
         """The matrix that this instruction finds as "d", "a", "e", "sf_a" or "sf_b" at an address, in its own type."""
         cells, name = self.tmem_layout(operand), operand.lower()
-        state = self._located(name, address, tmem=(memory.tmem_operand(self.cta_group), tmem))
+        state = self._located(name, tmem, address)
         return self._read_cells(name, state).view(cells.container.format.dtype).reshape(state.batch + cells.shape)
 
     def write_tmem(self, operand: str, matrix: object, tmem: object = None, address: object = 0) -> Array:
@@ -130,11 +152,9 @@ class Resident(MmaForm, Described):
 
         A sparse A and its metadata "e" are given as `layouts.compress` returns them.
         """
-        cells, name, image = self.tmem_layout(operand), operand.lower(), memory.tmem_operand(self.cta_group)
-        codes = to_bits(matrix, cells.container.format, name)
-        start = np.zeros([size or 0 for size in image.shape], np.uint32) if tmem is None else tmem
-        holder = Operand(name, "matrix", name, codes.itemsize * 8, cells.shape)
-        state = self._located(name, address, tmem=(image, start), **{name: (holder, codes)})
+        cells, name = self.tmem_layout(operand), operand.lower()
+        start = memory.blank(1, self.cta_group)[0] if tmem is None else tmem
+        state = self._located(name, start, address, to_bits(matrix, cells.container.format, name))
         images = state["tmem"].copy()
         cells.write(memory.flat(images), self._origin(name, state), state[name])
         return images.reshape(state.batch + images.shape[1:])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -22,6 +22,8 @@ from mmasim.layouts.tensor_memory import COLUMNS, LANES, TRANSFER_SHAPES, Cells,
 MOST_REGISTERS = 128
 REDUCING_TARGETS = ("sm_103a", "sm_110a")
 _SPLIT = "16x32bx2"
+REDUCING_SHAPES = ("32x32b", _SPLIT)
+PACKINGS = {"ld": "pack::16b", "st": "unpack::16b"}
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ class Transfer(Instruction):
         inputs, r = [tmem, memory.address_operand("addr", "the block")], Operand.holding("r", "the block", fragment)
         if self.shape == _SPLIT:
             half = fragment.shape[1] // 2
-            offsets = [half, *(each for each in range(half * self.stores, COLUMNS - half + 1) if each != half)]
+            least = half if self.stores else 0  # the halves of a store may not overlap
+            offsets = [half, *(each for each in range(least, COLUMNS - half + 1) if each != half)]
             inputs.append(Operand.immediate("half_split_offset", "columns from the first half to the second", *offsets))
         if self.reduction:
             about = f"the block and, as one more register, each thread's {self.reduction.operation}"
@@ -106,20 +109,19 @@ def _reductions() -> Iterator[Reduction]:
         yield from (Reduction(operation, name) for name in ("u32", "s32"))
 
 
+def _forms(chip: Chip, shape: str, repeats: int) -> Iterator[Transfer]:
+    stem, form = f"sync.aligned.{shape}.x{repeats}", partial(Transfer, chip=chip, shape=shape, repeats=repeats)
+    for (opcode, packing), packed in product(PACKINGS.items(), (False, True)):
+        family = f"tcgen05.{opcode}"
+        yield form(ptx=spell(family, stem, packed and packing, "b32"), family=family, packed=packed)
+    if chip.target in REDUCING_TARGETS and shape in REDUCING_SHAPES and repeats > 1:
+        family = "tcgen05.ld.red"
+        for each in _reductions():
+            ptx = spell(family, stem, each.operation, each.absolute and "abs", each.nan and "NaN", each.type)
+            yield form(ptx=ptx, family=family, packed=False, reduction=each)
+
+
 def forms(chip: Chip) -> Iterator[Transfer]:
     for (shape, (*_, digits)), repeats in product(TRANSFER_SHAPES.items(), (1 << i for i in range(8))):
-        if repeats << len(digits) > MOST_REGISTERS:
-            continue
-        stem = f"sync.aligned.{shape}.x{repeats}"
-        for (opcode, packing), packed in product((("ld", "pack::16b"), ("st", "unpack::16b")), (False, True)):
-            family = f"tcgen05.{opcode}"
-            ptx = spell(family, stem, packed and packing, "b32")
-            yield Transfer(ptx=ptx, family=family, chip=chip, shape=shape, repeats=repeats, packed=packed)
-        for each in (
-            _reductions() if chip.target in REDUCING_TARGETS and shape in ("32x32b", _SPLIT) and repeats > 1 else ()
-        ):
-            family = "tcgen05.ld.red"
-            ptx = spell(family, stem, each.operation, each.absolute and "abs", each.nan and "NaN", each.type)
-            yield Transfer(
-                ptx=ptx, family=family, chip=chip, shape=shape, repeats=repeats, packed=False, reduction=each
-            )
+        if repeats << len(digits) <= MOST_REGISTERS:
+            yield from _forms(chip, shape, repeats)
