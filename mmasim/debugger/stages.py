@@ -105,7 +105,7 @@ class Recorder:
 
     def _plain(self, about: str, terms: list[tuple[str, Exact]], fmt: Format, code: Array) -> None:
         listed, summed = [Term(name, text(value)) for name, value in terms], total([value for _, value in terms])
-        self._record(about, listed, summed, f"rounded {ROUNDINGS['rn']} {fmt}", code, fmt)
+        self._record(about, listed, summed, f"rounded {ROUNDINGS['rn']} in {fmt}", code, fmt)
 
     def run(self, rule: Rule, terms: Terms, addend: str = "C") -> Array:
         """The result's code. `terms.rows` must be set, also for a dense A."""

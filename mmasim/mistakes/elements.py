@@ -88,12 +88,12 @@ def transposed(scene: Scene) -> Iterator[Variant]:
         cases, rows, k = lines.shape
         yield (
             "its memory has K as the slow axis, and is read as if K were contiguous",
-            (lines.swapaxes(1, 2).reshape(lines.shape)),
+            lines.swapaxes(1, 2).reshape(lines.shape),
         )
         if rows != k:
             yield (
                 "its memory has K contiguous, and is read as if K were the slow axis",
-                (lines.reshape(cases, k, rows).swapaxes(1, 2)),
+                lines.reshape(cases, k, rows).swapaxes(1, 2),
             )
         if _fragment(scene, x) and getattr(scene.op.product, x).bits == 16 and not k % 8:
             blocks = lines.reshape(cases, rows // 8, 8, k // 8, 8).swapaxes(2, 4)
@@ -118,7 +118,7 @@ def result_misplaced(scene: Scene) -> Iterator[Variant]:
             yield Variant(f"{detail}, and C is loaded likewise", replace(terms, c=c), source=source)
 
 
-def as_product(op: Multiply, product: Product) -> Compute:
+def _arithmetic_of(op: Multiply, product: Product) -> Compute:
     """The arithmetic that this chip and unit have for other types."""
     return partial(by_rule, arithmetic.select(op.chip, op.family.split(".")[0], product))
 
@@ -130,7 +130,7 @@ def wrong_type(scene: Scene) -> Iterator[Variant]:
     alone = [{x: fmt} for x, fmt in mistaken.items() if fmt.bits < 16]
     for types in alone + [mistaken] * (len(mistaken) == 2 and (p.a, p.d) != (F16, F16)):
         detail = " and ".join(f"the {getattr(p, x)} bits of {x.upper()} are read as {fmt}" for x, fmt in types.items())
-        yield Variant(detail, scene.terms, as_product(scene.op, replace(p, **types)))  # type: ignore[arg-type]
+        yield Variant(detail, scene.terms, _arithmetic_of(scene.op, replace(p, **types)))  # type: ignore[arg-type]
 
 
 def fp4_bits(scene: Scene) -> Iterator[Variant]:
@@ -152,7 +152,7 @@ def fp4_bits(scene: Scene) -> Iterator[Variant]:
 
     for variant in scene.either_or_both(alter, names):
         widened = {x: E2M3 for x in names if getattr(variant.terms, x) is not getattr(scene.terms, x)}
-        yield replace(variant, compute=as_product(op, replace(p, **widened)))  # type: ignore[arg-type]
+        yield replace(variant, compute=_arithmetic_of(op, replace(p, **widened)))  # type: ignore[arg-type]
 
 
 def stuck(lines: Array, steps: int, period: int | None = None) -> Array:
@@ -173,9 +173,11 @@ def k_loop(scene: Scene) -> Iterator[Variant]:
     if scene.steps < 2:
         return
     held = [x for x in "ab" if x not in scene.stored]
-    yield from scene.either_or_both(
-        lambda x, lines: [("every K step gets the first's", stuck(lines, scene.steps))], held
-    )
+
+    def alter(x: str, lines: Array) -> Altered:
+        yield "every K step gets the first's", stuck(lines, scene.steps)
+
+    yield from scene.either_or_both(alter, held)
     for detail, kept in {
         "the last K step is left out": slice(-1),
         "the first K step is left out": slice(1, None),

@@ -1,6 +1,6 @@
 """Maps of the outputs that differ. Their pattern tells a wrong layout from a wrong rounding at a glance."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from mmasim import golden
 from mmasim.arrays import Array
 from mmasim.errors import Error
-from mmasim.golden import Comparison, Fixture, Mismatch
+from mmasim.golden import Mismatch
 from mmasim.hardware import Outcome, Report
 from mmasim.instructions import Instruction
 from mmasim.render import page, reports, svg
@@ -22,17 +22,6 @@ _MOST_CELLS, _MOST_CASES, _ROW = 1 << 14, 4, 64
 _NEAR = 16  # ulps
 _ORANGE = "#f9a66c"
 _LEGEND = {svg.AMBER: "1 ulp apart", _ORANGE: f"up to {_NEAR} ulps", svg.RED: "further, or not numbers"}
-
-
-def replay(fixture: Fixture, execute: Callable[..., Array]) -> tuple[Comparison, Array]:
-    """Check a fixture, and keep the result that it was compared with: a faulty GPU may not give it twice."""
-    kept: list[Array] = []
-
-    def keeping(**inputs: Any) -> Array:
-        kept.append(execute(**inputs))
-        return kept[0]
-
-    return fixture.check(keeping), kept[0]
 
 
 def _position(place: Mapping[str, int]) -> tuple[int, int]:
@@ -109,7 +98,7 @@ def _saved_case(outcome: Outcome) -> list[Element]:
         with suppress(Error):
             saved = golden.load(path)
             op = saved.instruction
-            found = _of_case(op, replay(saved, op.execute)[1][0], saved.result[0], outcome.first[0].case)
+            found = _of_case(op, saved.replay()[0], saved.result[0], outcome.first[0].case)
             if found[:1] == list(outcome.first[:1]):
                 return list(_maps(found, _shape(op)))
     return []

@@ -7,6 +7,7 @@ import numpy as np
 from mmasim.arrays import Array
 from mmasim.instructions.tcgen05 import Tcgen05Mma
 from mmasim.layouts.tensor_memory import COLUMNS, LANES
+from mmasim.render.metadata import coverage, decoded, word_row
 from mmasim.render.text import table
 
 
@@ -17,34 +18,21 @@ def cell_indices(op: Tcgen05Mma) -> Array:
 
 def describe(op: Tcgen05Mma, tmem: Array | None) -> dict[str, Any]:
     """What each cell describes and, given tensor memory with metadata at 0, which columns each row stores."""
-    layout, group, cells = op.tmem_layout("e"), op.pattern.group, []
+    layout, cells = op.tmem_layout("e"), []
     for index in cell_indices(op).tolist():
         _, rows, groups = np.nonzero(layout.index == index)
-        cell = {"cta": index // COLUMNS // LANES, "lane": index // COLUMNS % LANES, "column": index % COLUMNS}
-        cell |= {
-            "rows": np.unique(rows).tolist(),
-            "columns": [int(groups.min()) * group, int(groups.max() + 1) * group - 1],
-        }
-        cells.append(cell if tmem is None else cell | {"word": f"{tmem.flat[index]:#010x}"})
+        place = {"cta": index // COLUMNS // LANES, "lane": index // COLUMNS % LANES, "column": index % COLUMNS}
+        word = {} if tmem is None else {"word": f"{tmem.flat[index]:#010x}"}
+        cells.append(place | coverage(op, rows, groups) | word)
     selector = op.fields.get("sparsity_selector", 0)
     described = {"instruction": op.name, "pattern": op.pattern.name, "selector": selector, "cells": cells}
     if tmem is None:
         return described
-    nibbles = op.read_tmem("e", tmem).view(np.uint8)
-    undefined = np.argwhere(~np.isin(nibbles, op.defined_nibbles)).tolist()
-    return described | {
-        "nibbles": nibbles.tolist(),
-        "stored_columns": op.pattern.columns(nibbles).tolist(),
-        "undefined": [{"row": row, "group": at, "lane": layout.locate(row, at)[0].lane} for row, at in undefined],
-    }
+    return described | decoded(op, op.read_tmem("e", tmem).view(np.uint8), lambda *at: layout.locate(*at)[0].lane)
 
 
 def text(described: dict[str, Any]) -> str:
-    """All but the words are comments, so that the listing can be read back."""
-    cells, lines = described["cells"], []
-    for each in cells:
-        place = f"CTA {each['cta']}, " * cells[-1]["cta"] + f"lane {each['lane']}, column {each['column']}"
-        rows = ("rows " if len(each["rows"]) > 1 else "row ") + " and ".join(map(str, each["rows"]))
-        what = f"{rows}, columns {each['columns'][0]}-{each['columns'][1]}"
-        lines.append([each["word"], f"# {place}", what] if "word" in each else [place, what])
-    return f"# {described['pattern']} metadata of {described['instruction']}, counted from e_tmem\n{table(lines)}"
+    cells = described["cells"]
+    place = "CTA {cta}, lane {lane}, column {column}" if cells[-1]["cta"] else "lane {lane}, column {column}"
+    listing = table(word_row(each, place.format(**each)) for each in cells)
+    return f"# {described['pattern']} metadata of {described['instruction']}, counted from e_tmem\n{listing}"

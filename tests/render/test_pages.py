@@ -173,3 +173,8 @@ def test_results_draw_themselves_in_notebooks():
     ):
         page = result._repr_html_()
         assert text in page and "<svg" in page and "<script" not in page
+
+
+def test_the_captions_of_a_bitfield_are_not_cut_off(draw):
+    page = draw("desc", "decode", "0x08200490", "--as", "idesc", "--kind", "f16")
+    assert page.eval_on_selector("svg", "svg => svg.getBBox().x + svg.getBBox().width <= svg.width.baseVal.value")
