@@ -23,7 +23,8 @@ __all__ = ["assert_bits_equal", "descriptors", "elements", "matrices", "metadata
 
 def _as_matrix(expected: Array) -> Operand:
     fmt = next((each for each in formats.FORMATS.values() if each.dtype == expected.dtype), None)
-    bits = 8 * expected.itemsize
+    if (bits := 8 * expected.itemsize) > 64:
+        raise OperandError(f"{expected.dtype} has padding, so its bits cannot be compared")
     return Operand("the matrix", "matrix", "", bits, expected.shape[-2:], Container(fmt, bits) if fmt else None)
 
 
@@ -74,10 +75,10 @@ def _scattered(codes: "SearchStrategy[int]", dtype: np.dtype[Any], shape: tuple[
     return st.builds(arrange, st.lists(codes, min_size=1, max_size=32), st.integers(0, 2**32))
 
 
-def elements(fmt: str | Format, shape: tuple[int, ...], *, finite: bool = False) -> "SearchStrategy[Array]":
+def elements(fmt: str | Format, shape: int | tuple[int, ...], *, finite: bool = False) -> "SearchStrategy[Array]":
     """Arrays of a format, in its own type. Unless `finite`, they include infinities and NaNs."""
-    found = formats.get(fmt)
-    return _scattered(_codes(found, finite), found.bits_dtype, shape).map(lambda codes: codes.view(found.dtype))
+    found, sizes = formats.get(fmt), (shape,) if isinstance(shape, int) else shape
+    return _scattered(_codes(found, finite), found.bits_dtype, sizes).map(lambda codes: codes.view(found.dtype))
 
 
 def _multiply(op: Instruction, sparse: bool = False) -> Multiply:

@@ -195,6 +195,13 @@ class Sampler:
         )
         return self._encoded(x, y, self._numbers(c, -20, 0, density=0.4))
 
+    def bare_addend(self) -> Codes:
+        """No products, so that C passes through the adder alone: the only way a subnormal f32 C shows beside f16."""
+        (a, b, c), fmt = self._shapes, self.p.c
+        noise = self.random.bits(fmt.bits, c)
+        addend = np.where(self.random.chance(0.6, c), noise & (fmt.sign_bit | (1 << fmt.fraction_bits) - 1), noise)
+        return encode(0.0 * self.random.signs(a), self.p.a), encode(self._numbers(b, -2, 2), self.p.b), addend
+
     def special(self) -> Codes:
         """Infinities and NaNs: alone in some rows and columns, and crowded in others."""
 
@@ -244,7 +251,7 @@ class Sampler:
 
 FLOAT = (
     "normal", "wide", "cancel_addend", "cancel_products", "ties", "spread", "subnormal", "underflow", "floor",
-    "overflow", "carries", "zeros", "special", "random_bits",
+    "overflow", "carries", "zeros", "special", "random_bits", "bare_addend",
 )  # fmt: skip
 INTEGER = ("small_addend", "saturation", "extremes", "random_bits")
 

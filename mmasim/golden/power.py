@@ -18,7 +18,7 @@ _SAMPLED_OUTPUTS = 1024  # of a case, for faults that treat every output alike
 
 
 def _shows(scene: Scene, variant: Variant, right: Array, result: Array) -> bool:
-    """Whether a variant changes the result of the scene's one case, in outputs that are known."""
+    """Whether a variant changes the result of the scene's one case. Bytes outside the image read as zero."""
     assert scene.state is not None
     if variant.compute and variant.source is None and right.size > _SAMPLED_OUTPUTS:
         stride = right.size // _SAMPLED_OUTPUTS | 1  # odd, so that it visits every row and column
@@ -27,8 +27,6 @@ def _shows(scene: Scene, variant: Variant, right: Array, result: Array) -> bool:
         wrong[at] = variant.compute(dot_products(variant.terms, *at))[:, 0, 0]
     else:
         wrong = scene.outcome(variant)
-    if variant.unknown is not None:
-        wrong = np.where(variant.unknown, right, wrong)
     return bool((wrong != right).any() and (scene.op.scatter(wrong, scene.state) != result).any())
 
 
@@ -63,7 +61,7 @@ def prove(fixture: Fixture, *, extend: bool = True) -> Fixture:
     caught = list(_newly_caught(op, examined, planted))
     caught += [set()] * (fixture.cases - len(caught))
 
-    generated = fixture.seed is not None and fixture.origin.kind == "model"
+    generated = fixture.seed is not None and fixture.distributions and fixture.origin.kind == "model"
     if extend and generated and not all(planted.values()):
         spare = generate_inputs(op, fixture.seed or 0, spare_cases, stream=_SPARE_STREAM)
         useful = {case: names for case, names in enumerate(_newly_caught(op, spare, planted)) if names}

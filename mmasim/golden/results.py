@@ -1,21 +1,22 @@
 """Results that another implementation produced for a fixture's inputs."""
 
+import math
 import re
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from mmasim import files
-from mmasim.arrays import Array
+from mmasim.arrays import Array, as_array
 from mmasim.errors import FileError, OperandError
 from mmasim.files import PathLike
-from mmasim.golden.comparison import Comparison, compare
+from mmasim.formats import to_bits
+from mmasim.golden.comparison import Comparison, Mismatch, compare_words
 from mmasim.golden.fixture import Fixture
-from mmasim.golden.views import VIEWS, View, view
-from mmasim.instructions import Multiply, Operand
-from mmasim.mistakes.scene import scenes_of_operands
+from mmasim.golden.views import VIEWS, View, laid_out_plainly, view
+from mmasim.instructions import Operand
+from mmasim.layouts import Fragment
 
 BINARY_SUFFIXES = (".bin", ".raw")
 _COMMENT = re.compile(r"/\*.*?\*/|(?://|#)[^\n]*", re.DOTALL)
@@ -24,7 +25,7 @@ _WORD = re.compile(r"(@)?(?:0x|\d*'h)?([0-9a-f][0-9a-f_]*)(?:u?l{0,2})", re.IGNO
 
 
 def _refuse_token(token: str, bits: int) -> str:
-    if re.fullmatch(r"(\d*'h)?[0-9a-f_]*[xz][0-9a-fxz_]*", token, re.IGNORECASE) and token[:2].lower() != "0x":
+    if re.fullmatch(r"(\d*'h)?[0-9a-f_]*[xz][0-9a-fxz_]*", token, re.IGNORECASE):
         return "has unknown bits, so the simulator never drove it"
     if re.fullmatch(r"[-+]?(\d*\.\d*(e[-+]?\d+)?|\d+|inf|nan)", token, re.IGNORECASE):
         return f"looks like a decimal number; print raw bits, as with %0{bits // 4}x"
@@ -62,12 +63,19 @@ def _read(path: PathLike, result: Operand) -> Array:
         return np.fromfile(path, result.dtype.newbyteorder("<"))
 
 
+def _merges_axes(shape: tuple[int, ...], full: tuple[int, ...]) -> bool:
+    """Whether `shape` is `full` with some neighbouring axes merged, and so lists the same words in the same order."""
+    return math.prod(shape) == math.prod(full) and {*np.cumprod(shape)} <= {1, *np.cumprod(full)}
+
+
 def _words(results: object, seen: View) -> Array:
     """Raw words in the shape of the view's result."""
-    expected, operand = seen.arrays[seen.result], replace(seen.operands[seen.result], name="the results")
-    array = _read(results, operand) if isinstance(results, str | Path) else results
+    expected, operand = seen.arrays[seen.result], replace(seen.operands[seen.result], name="results")
+    array = as_array(_read(results, operand) if isinstance(results, str | Path) else results, "results")
+    if array.dtype.kind == "f" and operand.format and operand.format.bits == operand.bits:
+        array = to_bits(array, operand.format, "results")
     words = operand.convert(array)
-    if words.size != expected.size or (words.ndim > 1 and np.squeeze(words).shape != np.squeeze(expected).shape):
+    if not _merges_axes(words.shape, expected.shape):
         raise OperandError(
             f"the results hold {words.size:,} words{f' as {list(words.shape)}' if words.ndim > 1 else ''}, and the "
             f"fixture's {seen.name} hold {expected.size:,} of {operand.bits} bits as {list(expected.shape)}"
@@ -75,49 +83,55 @@ def _words(results: object, seen: View) -> Array:
     return words.reshape(expected.shape)
 
 
-def _in_place(fixture: Fixture, results: object, name: str) -> Array:
-    seen = view(fixture, name)
-    words = _words(results, seen)
-    if name == "registers":
-        return words
-    op, placed = fixture.instruction, fixture.result.copy()
-    assert isinstance(op, Multiply)
-    d = words.reshape(-1, op.products_per_execution, op.m, op.n)
-    cases = seen.cases[:: op.products_per_execution]
-    for scene in scenes_of_operands(op, {x: array[cases] for x, array in fixture.inputs.items()}):
-        assert scene.state is not None
-        chosen = scene.state.cases
-        placed[cases[chosen]] = op.scatter(d[chosen].reshape(-1, op.m, op.n), scene.state)
-    return placed
+def _refuse_if_right_otherwise(fixture: Fixture, results: object, given: str) -> None:
+    """A flat file does not say what it holds, and results that are right in another reading are a slip, not a bug."""
+    for name in VIEWS if given in VIEWS else ():
+        try:
+            seen = view(fixture, name)
+            words, expected = _words(results, seen), seen.arrays[seen.result]
+        except (OperandError, FileError):
+            continue
+        if np.array_equal(words, expected):
+            raise OperandError(f"the results are wrong as {given}, but exactly right as {name}; pass --as {name}")
+        if np.array_equal(words.byteswap(), expected):
+            raise OperandError(f"the results are right as big-endian {name}; write little-endian words")
 
 
-def as_result(fixture: Fixture, results: object, name: str) -> Array:
-    """Results given in the view `name`, as `execute` would have returned them.
-
-    A flat file does not say what it holds, so results that are right in the other view are refused as a slip.
-    """
-    try:
-        placed = _in_place(fixture, results, name)
-    except OperandError:
-        _refuse_other_view(fixture, results, name)
-        raise
-    if not np.array_equal(placed, fixture.result):
-        _refuse_other_view(fixture, results, name)
-    return placed
+def _with_slot(mismatch: Mismatch, fragment: Fragment) -> Mismatch:
+    """Add the lane and register to a mismatch of matrices."""
+    product = [mismatch.case % fragment.shape[0]] if len(fragment.shape) == 3 else []
+    slot = fragment.locate(*product, *mismatch.place.values())
+    return replace(mismatch, place={"lane": slot.lane, "register": slot.register} | mismatch.place)
 
 
-def _refuse_other_view(fixture: Fixture, results: object, given: str) -> None:
-    for other in (name for name in VIEWS if name != given and given in VIEWS):
-        right = False
-        with suppress(OperandError, FileError):
-            right = np.array_equal(_in_place(fixture, results, other), fixture.result)
-        if right:
-            raise OperandError(f"the results are wrong as {given}, but exactly right as {other}; pass --as {other}")
+def _compare(fixture: Fixture, results: object, name: str) -> Comparison:
+    seen, fragment = view(fixture, name), fixture.instruction.result.fragment
+    found = compare_words(seen.operands[seen.result], seen.arrays[seen.result], _words(results, seen))
+    if name == "registers" or not fragment:
+        return found
+    return replace(found, first=tuple(_with_slot(each, fragment) for each in found.first))
 
 
 def check_results(fixture: Fixture, results: object, *, view: str = "registers") -> Comparison:
     """Compare a fixture with your results for its inputs: an array, or a .npy, .bin, .raw or hex text file.
 
-    `view` says whether they are "registers" or "matrices", in the order that `export` gives them.
+    `view` says whether they are "registers" or "matrices". Cases are in the order, and numbered, as `export` has them.
     """
-    return compare(fixture.instruction, fixture.result, as_result(fixture, results, view))
+    try:
+        found = _compare(fixture, results, view)
+    except OperandError:
+        _refuse_if_right_otherwise(fixture, results, view)
+        raise
+    if not found.equal:
+        _refuse_if_right_otherwise(fixture, results, view)
+    return found
+
+
+def as_results(fixture: Fixture, results: object, name: str) -> tuple[Array, Array]:
+    """The expected results and the given ones, each as `execute` would return them."""
+    seen = view(fixture, name)
+    both = seen.arrays[seen.result], _words(results, seen)
+    if name == "registers":
+        return both
+    expected, actual = (laid_out_plainly(fixture, replace(seen, arrays={**seen.arrays, "D": d})).result for d in both)
+    return expected, actual

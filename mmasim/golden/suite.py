@@ -2,11 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 
 from mmasim import files, records
@@ -17,6 +15,7 @@ from mmasim.golden.forms import usual_form
 from mmasim.golden.inputs import check_request
 from mmasim.golden.power import prove
 from mmasim.instructions import Evidence, Instruction, instruction
+from mmasim.threads import map_in_processes
 
 FORMAT, VERSION = "mmasim-suite", 1
 MANIFEST = "manifest.json"
@@ -30,6 +29,7 @@ class Entry:
     cases: int = 0
     evidence: Evidence | None = None
     catches: tuple[str, ...] = ()
+    misses: tuple[str, ...] = ()
     skipped: str | None = None  # why there is no file
 
 
@@ -70,7 +70,19 @@ def _write_one(folder: Path, settings: Manifest, name: str) -> Entry:
     except NotModelledError as error:
         return Entry(name, skipped=str(error))
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    return Entry(op.name, path.name, digest, fixture.cases, fixture.evidence, tuple(fixture.catches))
+    return Entry(op.name, path.name, digest, fixture.cases, fixture.evidence, tuple(fixture.catches), fixture.misses)
+
+
+def fixtures_under(*paths: Path) -> list[Path]:
+    """The fixtures named or below folders, and any that a suite's manifest lists, whether or not they exist."""
+    manifests = [path / MANIFEST for path in paths if (path / MANIFEST).is_file()]
+    listed = [
+        manifest.parent / Path(entry.file).name
+        for manifest in manifests
+        for entry in records.read(manifest, Manifest, FORMAT, VERSION).entries
+        if entry.file
+    ]
+    return list(dict.fromkeys([*storage.find(*paths), *listed]))
 
 
 def _earlier_entries(folder: Path, settings: Manifest) -> tuple[Entry, ...]:
@@ -94,12 +106,9 @@ def write_suite(
     entries = {entry.instruction: entry for entry in _earlier_entries(folder, settings)}
     replace(settings, entries=tuple(entries.values())).save(folder)  # so that even a killed run can resume
     write: Callable[[str], Entry] = partial(_write_one, folder, settings)
-    pool = ProcessPoolExecutor(min(workers, len(ops)), get_context("spawn")) if min(workers, len(ops)) > 1 else None
     try:
-        for entry in (pool.map if pool else map)(write, [op.name for op in ops]):
+        for entry in map_in_processes(write, [op.name for op in ops], workers):
             entries[entry.instruction] = entry
             yield entry
     finally:
-        if pool:
-            pool.shutdown(cancel_futures=True)
         replace(settings, entries=tuple(entries[name] for name in sorted(entries))).save(folder)

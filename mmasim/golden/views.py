@@ -56,10 +56,12 @@ def _scene_matrices(scene: Scene, fixture: Fixture, modelled: Array) -> tuple[Ar
         return None
     found = _logical(terms, op.k) | {"B": terms.b, "C": terms.c}
     found |= {name: array for name in ("sf_a", "sf_b") if (array := getattr(terms, name)) is not None}
-    found["D"] = scene.collect(fixture.result[state.cases])
-    # Disabled lanes and repeated metadata indices make a result that is not A x B + C.
-    whole = (scene.collect(modelled[state.cases]) == scene.compute(scene.terms)).all(axis=(1, 2))
-    if "keep" in found:
+    # A disabled lane does not hold A x B + C. The model can supply that, but not in the name of a GPU.
+    product = scene.compute(scene.terms)
+    written = scene.collect(modelled[state.cases]) == product
+    found["D"] = np.where(written, scene.collect(fixture.result[state.cases]), product)
+    whole = written.all(axis=(1, 2)) | (fixture.origin.kind == "model")
+    if "keep" in found:  # an index may not repeat
         whole &= (found["keep"].sum(axis=2) == op.product.stored_k).all(axis=1)
     cases = np.repeat(state.cases, op.products_per_execution)
     return cases[whole], {name: array[whole] for name, array in found.items()}

@@ -9,6 +9,7 @@ import pytest
 import mmasim
 from mmasim import arithmetic, formats, golden
 from mmasim.arithmetic import reference
+from mmasim.golden.distributions import FLOAT
 from tests.support import FIXTURES
 
 
@@ -47,8 +48,10 @@ def test_hoppers_exponent_floors(name, floor):
     ],
 )
 def test_the_inputs_of_verify_would_pin_the_floors_of_other_chips(arch, text):
-    fixture = golden.generate(mmasim.instruction(text, arch=arch), cases=56)
-    assert len(floors_that_fit(fixture.instruction.arithmetic, *terms_and_result(fixture))) == 1
+    fixture = golden.generate(mmasim.instruction(text, arch=arch), cases=300)
+    terms, d = terms_and_result(fixture)
+    aimed = np.arange(len(d)) // fixture.instruction.products_per_execution % len(FLOAT) == FLOAT.index("floor")
+    assert len(floors_that_fit(fixture.instruction.arithmetic, terms[aimed], d[aimed])) == 1
 
 
 def sums(values):
@@ -77,20 +80,20 @@ def test_the_order_of_the_f16_m8n8k4_sum():
     assert fitting == {"((C + (p0 + p1)) + (p2 + p3))"}
 
 
+def nan_rule_fits(terms, d, ranking, quiet):
+    c = terms.c
+    for k in range(terms.a.shape[2]):
+        sources = {"a": terms.a[:, :, k, None], "b": terms.b[:, None, k], "c": c}
+        c = reference.fma(*sources.values(), "rn")
+        for name in reversed(ranking):
+            c = np.where(np.isnan(formats.decode(sources[name], "f64")), sources[name] | np.uint64(quiet << 51), c)
+    return (c == d).all()
+
+
 def test_f64_nans_are_quieted_and_rank_b_then_c_then_a():
-    _, terms, d = captured("m16n8k4.row.col.f64.f64.f64.f64")
-    involved = np.isnan(formats.decode(d, "f64"))
-
-    def fits(ranking, quiet):
-        c = terms.c
-        for k in range(4):
-            sources = {"a": terms.a[:, :, k, None], "b": terms.b[:, None, k], "c": c}
-            c = reference.fma(*sources.values(), "rn")
-            for name in reversed(ranking):
-                c = np.where(np.isnan(formats.decode(sources[name], "f64")), sources[name] | np.uint64(quiet << 51), c)
-        return (c == d)[involved].all()
-
-    terms, d, involved = terms[12:13], d[12:13], involved[12:13]  # the case of special values
-    assert [("".join(order), quiet) for order in permutations("abc") for quiet in (0, 1) if fits(order, quiet)] == [
-        ("bca", 1)
-    ]
+    fitting = [("".join(ranking), quiet) for ranking in permutations("abc") for quiet in (0, 1)]
+    special = slice(FLOAT.index("special"), FLOAT.index("special") + 1)
+    for shape in ("m8n8k4", "m16n8k4", "m16n8k8", "m16n8k16"):
+        _, terms, d = captured(f"{shape}.row.col.f64.f64.f64.f64")
+        fitting = [rule for rule in fitting if nan_rule_fits(terms[special], d[special], *rule)]
+    assert fitting == [("bca", 1)]

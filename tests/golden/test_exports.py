@@ -204,10 +204,18 @@ def test_a_cuda_test_passes_and_can_fail(gpu, text, tmp_path):
         (["-o", "x.txt"], "pass --to json, c, cuda or readmemh"),
         (["-o", "x.h", "--as", "rows"], "choose registers or matrices"),
         (["-o", "x.h", "--name", "a;b"], "not an identifier"),
-        (["-o", "fixture.npz", "--to", "json"], "is the fixture itself"),
+        (["-o", "fixture.npz", "--to", "json"], "the name of a fixture"),
     ],
 )
 def test_bad_exports_write_nothing(command, tmp_path, arguments, message):
     golden.save(INT8, "fixture.npz")
     assert message in command("export", "fixture.npz", *arguments).refusal()
     assert [path.name for path in tmp_path.iterdir()] == ["fixture.npz"]
+
+
+def test_memories_of_two_exports_are_not_mixed(tmp_path):
+    golden.export(INT8, tmp_path, to="readmemh")
+    (tmp_path / "mine.hex").write_text("0")
+    golden.export(INT8, tmp_path, to="readmemh")
+    with pytest.raises(mmasim.FileError, match=r"holds a.hex, b.hex, c.hex and result.hex of another export"):
+        golden.export(INT8, tmp_path, to="readmemh", view="matrices")

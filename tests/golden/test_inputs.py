@@ -9,7 +9,7 @@ from mmasim.descriptors import WGMMA
 from tests.support import FIXTURES
 
 
-def by_distribution(text, cases=56):
+def by_distribution(text, cases=60):
     op = mmasim.instruction(text, arch="sm_90a")
     fixture = golden.generate(op, cases=cases)
     arrays = {**fixture.inputs, "d": fixture.result}

@@ -60,6 +60,21 @@ def test_cases_are_added_for_what_would_be_missed():
     assert not extended.check(with_arithmetic(WGMMA, fraction_bits=26).execute).equal
 
 
+@pytest.mark.parametrize("text", ["mma.m16n8k16.row.col.f32.f16.f16.f32", "wgmma.mma_async.m64n8k32.f32.e4m3.e4m3:RS"])
+def test_an_emulator_that_flushes_only_the_accumulator_fails(text):
+    op = mmasim.instruction(text, arch="H100")
+
+    def flushing(c, **others):
+        return op.execute(c=np.where(c & 0x7F800000, c, c & 1 << 31), **others)
+
+    assert not golden.prove(golden.generate(op)).check(flushing).equal
+
+
+def test_a_mistake_that_reads_outside_the_image_is_caught():
+    op = mmasim.instruction("wgmma.mma_async.sp.m64n8k64.f32.e4m3.e5m2:RS", arch="H100")
+    assert "lbo-sbo-swapped" in golden.prove(golden.generate(op)).catches
+
+
 def test_a_capture_gets_no_cases_from_the_model():
     capture = replace(golden.generate(WGMMA, cases=1), origin=golden.Origin("gpu", "a GPU"))
     assert golden.prove(capture).cases == 1
@@ -84,5 +99,7 @@ def test_a_suite_has_a_manifest_and_resumes(command, tmp_path):
     assert command(*arguments, "--workers", 1).status == 0
     assert (kept.stat().st_ino, (tmp_path / "suite" / "manifest.json").read_text()) == (before, manifest)
     assert command("check", "suite").status == 0
+    damaged.unlink()
+    assert f"cannot read suite/{damaged.name}" in command("check", "suite").err
     assert "holds another suite" in command(*arguments, "--seed", 1).refusal()
     assert "give -o a folder" in command(*arguments[:-1], "one.npz").refusal()

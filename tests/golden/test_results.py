@@ -40,6 +40,9 @@ def test_arrays_and_binary(tmp_path):
     assert golden.check_results(FIXTURE, tmp_path / "out.bin").equal
     assert golden.check_results(FIXTURE, tmp_path / "out.npy", view="matrices").equal
     assert golden.check_results(FIXTURE, FIXTURE.result.view(np.int32)).equal
+    assert golden.check_results(FIXTURE, matrices.astype(np.float64), view="matrices").equal
+    with pytest.raises(mmasim.OperandError, match=r"as \[2, 8, 16\]"):
+        golden.check_results(FIXTURE, matrices.swapaxes(1, 2), view="matrices")
 
 
 def test_a_wrong_matrix_is_reported_by_fragment(command, tmp_path):
@@ -57,17 +60,22 @@ def test_matrices_of_tcgen05_and_of_four_products():
         mmasim.instruction("tcgen05.mma.cta_group::1.kind::f16", arch="B200", idesc=0x08022490),
         mmasim.instruction("mma.m8n8k4.row.col.f16.f16.f16.f16", arch="V100"),
     ):
-        fixture = golden.generate(op, cases=4)
+        fixture = golden.generate(op)
         d = golden.views.view(fixture, "matrices").arrays["D"].copy()
+        assert len(d) == fixture.cases * op.products_per_execution
         assert golden.check_results(fixture, d, view="matrices").equal
         d[-1, 3, 2] ^= 1
-        assert golden.check_results(fixture, d, view="matrices").mismatches == 1
+        found = golden.check_results(fixture, d.reshape(len(d), -1), view="matrices")
+        assert (found.outputs, found.mismatches, found.first[0].case) == (d.size, 1, len(d) - 1)
+        assert found.first[0].place.items() >= {"row": 3, "column": 2}.items()
 
 
 @pytest.mark.parametrize(
     ("name", "contents", "message"),
     [
         ("a.hex", b"0\n/*\n*/ xxxxxxxx", "line 3: 'xxxxxxxx' has unknown bits"),
+        ("a.hex", b"0x0xxxxxxx", "has unknown bits"),
+        ("a.bin", FIXTURE.result.byteswap().tobytes(), "right as big-endian"),
         ("a.hex", b"1.5e-3", "looks like a decimal number"),
         ("a.hex", b"4294967295", "wider than the 32 bits"),
         ("a.hex", b"result: 0", "labels and other text"),
@@ -78,7 +86,7 @@ def test_matrices_of_tcgen05_and_of_four_products():
         ("a.bin", b"12345", "not a whole number of 32-bit words"),
         ("a.bin", FIXTURE.result.tobytes()[:-4], "hold 255 words"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_unclear_results_are_refused(name, contents, message, tmp_path):
     (tmp_path / name).write_bytes(contents)

@@ -97,7 +97,7 @@ def test_verify_reports_a_mismatch_and_saves_captures(command, simulate):
     )
     assert Report.load("out/report.json").by_family()["mma"].items() >= {"forms": 2, "passed": 1, "mismatch": 1}.items()
     captured = golden.load("out/mma.m16n8k16.row.col.f32.f16.f16.f32.npz")
-    np.testing.assert_equal(captured.inputs, golden.generate(OP, seed=3).inputs)
+    np.testing.assert_equal(captured.inputs, golden.generate(OP, seed=3, cases=14).inputs)
 
 
 def test_forms_without_a_model_are_skipped_and_pass_nothing(command, simulate):

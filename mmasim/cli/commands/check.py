@@ -14,19 +14,18 @@ from mmasim.errors import Error, KernelError, NoGpuError
 def _own_results(path: Path, results: Path, view: str, html: Path | None, as_json: bool) -> Status:
     from dataclasses import asdict
 
-    from mmasim.golden import compare, load
-    from mmasim.golden.results import as_result
+    from mmasim.golden import check_results, load
+    from mmasim.golden.results import as_results
     from mmasim.render import mismatches, page
 
     fixture = load(path)
-    op, actual = fixture.instruction, as_result(fixture, results, view)
-    comparison = compare(op, fixture.result, actual)
+    op, comparison = fixture.instruction, check_results(fixture, results, view=view)
     record = {"file": str(path), "instruction": op.name, "arch": op.arch, "origin": asdict(fixture.origin)}
     record |= {"status": "equal" if comparison.equal else "differs", **asdict(comparison)}
     sources = f"expected: {fixture.origin}\ngot:      {results}"
     emit(as_json, {"against": str(results), "fixtures": [record]}, f"{op.name}: {comparison}\n{sources}")
     if html:
-        drawn = [] if comparison.equal else mismatches.results(str(path), op, fixture.result, actual)
+        drawn = [] if comparison.equal else mismatches.results(str(path), op, *as_results(fixture, results, view))
         page.write(html, "Fixtures", mismatches.fixtures(sources, [record], drawn))
     return Status.FINE if comparison.equal else Status.MISMATCH
 
@@ -55,7 +54,7 @@ def command(
     from dataclasses import asdict
     from functools import partial
 
-    from mmasim.golden import compare, storage
+    from mmasim.golden import compare, storage, suite
     from mmasim.hardware.device import open_device
     from mmasim.render import mismatches, page
     from mmasim.render.text import count
@@ -64,7 +63,7 @@ def command(
         if gpu or len(paths or ()) != 1:
             raise typer.BadParameter("it goes with exactly one fixture, and without --gpu", param_hint="--results")
         return _own_results((paths or [])[0], results, view.lower(), html, as_json)
-    found = storage.find(*paths or [storage.BUNDLED])
+    found = suite.fixtures_under(*paths or [storage.BUNDLED])
     real = open_device(device) if gpu else None
     records: list[dict[str, Any]] = []
     lines, origins = [], {}

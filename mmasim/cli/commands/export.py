@@ -28,10 +28,7 @@ def command(
     Example: mmasim export bf16.npz --to readmemh --as matrices -o vectors
     """
     from mmasim import golden
-    from mmasim.errors import FileError
 
     fixture = golden.load(path)
-    if output.exists() and output.samefile(path):
-        raise FileError(f"{output} is the fixture itself; choose another name")
     written = [str(each) for each in golden.export(fixture, output, to=to and to.lower(), view=view.lower(), name=name)]
     emit(as_json, {"files": written}, "\n".join(f"wrote {each}" for each in written))

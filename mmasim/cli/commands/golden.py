@@ -30,10 +30,7 @@ def _one(op: "Instruction", path: Path, seed: int, cases: int | None, as_json: b
     ]
     if fixture.catches:
         lines.append(f"catches: {', '.join(fixture.catches)}")
-    if missed := [
-        name for name in dict.fromkeys(miss.split(":")[0] for miss in fixture.misses) if name not in fixture.catches
-    ]:
-        lines.append(f"no case shows: {', '.join(missed)}")
+    lines += [f"no case shows {miss}" for miss in fixture.misses]
     emit(as_json, data | {"catches": fixture.catches, "misses": fixture.misses}, "\n".join(lines))
 
 
@@ -87,8 +84,8 @@ def command(
                 raise
             raise InstructionError("a pattern writes a suite; give -o a folder, and not a .npz file") from error
         return _one(op, output, seed, cases, as_json)
-    if output.suffix.lower() in (".npy", ".json", ".h", ".cu", ".hex"):
-        raise typer.BadParameter("fixtures are .npz files, which `mmasim export` converts", param_hint="--output")
+    if output.suffix[1:].isalpha() and not output.is_dir():
+        raise typer.BadParameter("give a .npz file, which `mmasim export` converts, or a folder", param_hint="--output")
     ops = [op.taking_a_from(a_from) for op in select(text, arch) if a_from is None or op.a_from in (None, a_from)]
     if not ops:
         raise InstructionError(f"no form that matches takes A from {a_from}")

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from mmasim import files
-from mmasim.errors import FileError, OperandError, either
+from mmasim.errors import FileError, OperandError, either, warn
 from mmasim.files import PathLike
 from mmasim.golden.exports import c, cuda, plain, verilog
 from mmasim.golden.exports.common import Export
@@ -30,14 +30,20 @@ def export(
     if (language := to or SUFFIXES.get(path.suffix.lower())) not in LANGUAGES:
         problem = f"unknown language {to!r}" if to else f"the name {path.name!r} does not say what to write"
         raise OperandError(f"{problem}; pass --to {either(LANGUAGES)}")
+    if path.suffix.lower() == ".npz":
+        raise OperandError(f"{path} is the name of a fixture; an export needs another")
     if name is not None and not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise OperandError(f"the name {name!r} is not an identifier")
     prefix = name or re.sub(r"\W", "_", path.stem, flags=re.ASCII)
     source = Export(fixture, make_view(fixture, view), prefix if prefix[:1].isalpha() else f"fixture_{prefix}")
     if (words := sum(array.size for array in source.view.arrays.values())) > MOST_WORDS:
         raise FileError(f"the export would have {words:,} words, and the limit is {MOST_WORDS:,}; use fewer cases")
+    if left_out := fixture.cases - len(set(source.view.cases)):
+        warn(f"{left_out} of the {fixture.cases} cases are not a plain A x B + C, and are left out", UserWarning)
     if language == "readmemh":
         texts = {path / file: text for file, text in verilog.memories(source).items()}
+        if stale := [each.name for each in verilog.exported_memories(path) if each not in texts]:
+            raise FileError(f"{path} holds {either(stale, 'and')} of another export; choose another folder")
     else:
         texts = {path: WRITERS[language](source)}
     with ExitStack() as stack:  # no file is replaced until all are written

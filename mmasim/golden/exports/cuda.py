@@ -35,7 +35,7 @@ def _whole_chunks(source: Export) -> Export:
     arrays = dict(source.view.arrays)
     for name in (name for name, operand in source.view.operands.items() if operand.name == "smem"):
         arrays[name] = np.pad(arrays[name], [(0, 0)] * (arrays[name].ndim - 1) + [(0, -arrays[name].shape[-1] % CHUNK)])
-    return replace(source, view=replace(source.view, arrays=arrays), prefix="fixture")
+    return replace(source, view=replace(source.view, arrays=arrays))
 
 
 def _with_registers(source: Export) -> Export:
@@ -64,12 +64,14 @@ def program(source: Export) -> str:
     if source.view.name == "matrices":
         source = _with_registers(source)
     source, op = _whole_chunks(source), source.fixture.instruction
-    arrays, kernel = source.view.arrays, ptx.kernel(op)
+    arrays, prefix, kernel = source.view.arrays, source.prefix, ptx.kernel(op)
     immediates = [name for name in op.operands if name not in kernel.inputs]
     settings = [tuple(int(arrays[name][case]) for name in immediates) for case in range(source.fixture.cases)]
     names = {setting: f"run{i}" for i, setting in enumerate(dict.fromkeys(settings))}
     template = Template((resources.files(__package__) / "test.cu.in").read_text())
     return template.substitute(
+        prefix=prefix,
+        PREFIX=prefix.upper(),
         arch=op.arch,
         number=op.arch.removeprefix("sm_"),
         sm=op.chip.sm,
@@ -77,7 +79,7 @@ def program(source: Export) -> str:
         count=len(kernel.inputs),
         kernels="\n".join(_kernel(op, dict(zip(immediates, each)), name) for each, name in names.items()),
         kernel_of_case=", ".join(names[setting] for setting in settings),
-        inputs="".join(f"      upload(&fixture_{name}[c], sizeof fixture_{name}[c]),\n" for name in kernel.inputs),
+        inputs="".join(f"      upload(&{prefix}_{name}[c], sizeof {prefix}_{name}[c]),\n" for name in kernel.inputs),
         word=f"{arrays['result'].dtype.name}_t",
         blocks=op.cta_group,
         threads=kernel.threads,

@@ -1,7 +1,7 @@
 """JSON. Raw words are hex strings, because many readers hold numbers as doubles."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -14,7 +14,9 @@ FORMAT, VERSION = "mmasim-export", 1
 def text(source: Export) -> str:
     view = source.view
     formats = {name: each.format.name for name, each in view.operands.items() if each.format}
-    head = {"format": FORMAT, "version": VERSION, **asdict(Header.of(source.fixture, formats))}
+    # What a fixture catches was shown for its registers and descriptors, and for their case numbers.
+    fixture = source.fixture if view.name == "registers" else replace(source.fixture, catches={}, misses=())
+    head = {"format": FORMAT, "version": VERSION, **asdict(Header.of(fixture, formats))}
     head |= {"view": view.name, "cases": view.cases.tolist(), "result": view.result}
     lines = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in head.items()]
     arrays = []

@@ -1,8 +1,21 @@
 """A $readmemh file for each array, and an include file with their sizes."""
 
+from pathlib import Path
+
+from mmasim.files import reading
 from mmasim.golden.exports.common import Export, hex_digits, quoted
 
 INCLUDE = "fixture.vh"
+
+
+def exported_memories(folder: Path) -> list[Path]:
+    """The files that an earlier export left in a folder."""
+
+    def is_exported(path: Path) -> bool:
+        with reading(path, "readable"), path.open("rb") as stream:
+            return stream.readline(80).startswith(b"// instruction: ")
+
+    return sorted(filter(is_exported, folder.glob("*.hex")))
 
 
 def memories(source: Export) -> dict[str, str]:
