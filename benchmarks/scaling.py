@@ -22,9 +22,12 @@ OP = mmasim.instruction(TEXT, arch="sm_90a")
 SIZES = (512, 1024, 2048, 4096)
 ROUNDS = 3
 SECOND_PROCESS = f"""
-import ml_dtypes, numpy, mmasim
+import time, ml_dtypes, numpy
+print(time.time())
+import mmasim
 x = numpy.ones((128, 128), ml_dtypes.bfloat16)
 mmasim.gemm(x, x, instruction=mmasim.instruction({TEXT!r}, arch="sm_90a"))
+print(time.time())
 """
 
 
@@ -77,12 +80,13 @@ def memory_and_interruption() -> None:
 
 
 def start_up() -> None:
-    times = []
+    runs = []
     for _ in range(ROUNDS):
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", SECOND_PROCESS], check=True)
-        times.append(time.perf_counter() - start)
-    print(f"a second process has finished a 128-cubed product, and exited, after {min(times):.2f} s")
+        start = time.time()
+        printed = subprocess.check_output([sys.executable, "-c", SECOND_PROCESS], text=True)
+        runs.append([float(each) - start for each in printed.split()])
+    imported, done = np.min(runs, axis=0)
+    print(f"a second process has its first product after {done:.2f} s; NumPy and ml_dtypes load in {imported:.2f} s")
 
 
 if __name__ == "__main__":

@@ -13,10 +13,18 @@ from mmasim.formats.table import BF16, E4M3, E5M2, F16, F32, F64, S32
 OUTPUTS = (F32, F16, BF16, E4M3, E5M2)
 
 
+@np.errstate(all="ignore")
+def _nearest(values: Array, fmt: Format) -> Array:
+    """For casts that NumPy rounds only once, and much sooner than `round_bits`."""
+    return np.where(np.isnan(values), fmt.bits_dtype.type(fmt.nan_code), values.astype(fmt.dtype).view(fmt.bits_dtype))
+
+
 def convert(codes: Array, source: Format, target: Format) -> Array:
     """cvt.rn. Conversions to fp8 exist only with .satfinite."""
     if source is target:
         return codes
+    if source.is_float and target.bits > 8:
+        return _nearest(codes.view(source.dtype).astype(np.float32), target)
     return round_bits(decode(codes, source).astype(np.float64), target, "rn", satfinite=target.bits == 8)
 
 
@@ -34,7 +42,7 @@ def fma(x: Array, y: Array, z: Array, fmt: Format) -> Array:
     # Rounding to odd keeps the second rounding from seeing a tie where there is none.
     even = total.view(np.uint64) & 1 == 0
     odd = np.where(even & (np.abs(lost) > 0), np.nextafter(total, np.copysign(np.inf, lost)), total)
-    return round_bits(odd, fmt)
+    return _nearest(odd, fmt)
 
 
 @dataclass(frozen=True)

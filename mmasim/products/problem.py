@@ -1,6 +1,7 @@
 """The operands of a whole product, checked and as raw codes, and the parts of them that instructions take."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,13 +19,14 @@ from mmasim.products.schedules import PADDING
 
 
 def codes_of(values: object, fmt: Format, name: str) -> Array:
-    """`to_bits`, with a shortcut for large arrays of a wider type whose values survive a plain cast."""
+    """`to_bits`, with a shortcut for large arrays whose values survive a plain cast and its reverse."""
     array = as_array(values, name)
-    if array.dtype != fmt.dtype and array.dtype.kind in "if" and fmt not in (TF32, UE4M3):
-        with np.errstate(all="ignore"):
+    if array.dtype != fmt.dtype and array.dtype.kind in "ifV" and fmt not in (TF32, UE4M3):
+        with np.errstate(all="ignore"), suppress(TypeError):  # ml_dtypes lacks some casts
             cast = array.astype(fmt.dtype)
-            if np.can_cast(fmt.dtype, array.dtype) and (cast.astype(array.dtype) == array).all():
-                array = cast
+            if np.can_cast(fmt.dtype, array.dtype) or fmt.bits >= 32 > array.itemsize * 8:
+                back = cast.astype(array.dtype)
+                array = cast if ((back == array) | (back != back) & (array != array)).all() else array
     return to_bits(array, fmt, name)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mmasim.arithmetic.engines import choose, require_subnormals
-from mmasim.arrays import Array, as_array
+from mmasim.arithmetic.engines import choose
+from mmasim.arrays import Array, as_array, require_subnormals
 from mmasim.errors import OperandError
 from mmasim.formats.table import BF16, F16, F32, TF32
 from mmasim.instructions import Instruction

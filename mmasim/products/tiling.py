@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mmasim.arithmetic.engines import require_subnormals
-from mmasim.arrays import Array
+from mmasim.arrays import Array, require_subnormals
 from mmasim.products.epilogue import Epilogue
 from mmasim.products.problem import Problem, some_cases
 from mmasim.products.schedules import require_count

@@ -27,7 +27,7 @@ from mmasim.arithmetic.kernels.simd import (
     where,
 )
 
-ROWS = 32  # in a group
+ROWS = 16  # in a group
 RUN = 16  # products that one int32 can sum
 MOST_FRACTION_BITS = 25  # with more, a run overflows
 _MODERATE = 70  # with the largest exponent within this of 0, what float32 cannot hold is truncated anyway
@@ -72,7 +72,6 @@ class Group(NamedTuple):
     largest: Pointer  # int16: the largest exponent of the products
     tops: Pointer  # the exponent to which the terms are aligned
     totals: Pointer  # in units of the last kept bit
-    scales: Pointer  # the reciprocal of that unit
 
 
 @inline
@@ -103,19 +102,19 @@ def _largest_exponents(f: Factors, at: int, start: int, lanes: Vec) -> tuple[Vec
 @inline
 def _align(f: Factors, g: Group, s: Sum, lanes: Vec) -> bool:
     """Fill in `tops`, and tell whether all are moderate."""
+    widest = splat(np.int32(0), lanes)
     for i in range(0, g.rows, 4):
         four = _largest_exponents(f, g.at + i * f.pitch, g.start, lanes)
-        for each in range(4):
-            store(g.largest, (i + each) * f.lanes, four[each])
-    if s.plain:  # a shorter way, which takes zeros for tiny numbers
-        widest = splat(np.int32(0), lanes)
-        for at in range(0, g.rows * f.lanes, f.lanes):
-            of_c = (view(absolute(load(g.sums, at, lanes)), np.int32) >> 23) - 127
-            top = maximum(convert(load(g.largest, at, lanes), np.int32), of_c)
+        for each in range(4):  # the short way, which takes zeros for tiny numbers
+            at = (i + each) * f.lanes
+            top = maximum(
+                convert(four[each], np.int32), (view(absolute(load(g.sums, at, lanes)), np.int32) >> 23) - 127
+            )
+            store(g.largest, at, four[each])
             store(g.tops, at, top)
             widest = maximum(widest, absolute(top))
-        if not any_lane(widest > _MODERATE):
-            return True
+    if s.plain and not any_lane(widest > _MODERATE):
+        return True
     widest = splat(np.int32(0), lanes)
     for at in range(0, g.rows * f.lanes, f.lanes):
         bits = view(absolute(load(g.sums, at, lanes)), np.int32)
@@ -134,35 +133,14 @@ def _scale(top: Vec, s: Sum) -> Vec:
 
 
 @inline
-def _unit(g: Group, at: int, lanes: Vec) -> Vec:
-    return view((2 * 127 << 23) - view(load(g.scales, at, lanes), np.int32), np.float32)
+def _unit(g: Group, at: int, s: Sum, lanes: Vec) -> Vec:
+    """The value of the last kept bit: the reciprocal of the scale."""
+    return view((2 * 127 << 23) - view(_scale(load(g.tops, at, lanes), s), np.int32), np.float32)
 
 
 @inline
 def _term(f: Factors, at: int, start: int, k: int, scale: Vec) -> Vec:
     return convert(load(f.b_value, _partner(f, at, start, k), scale) * f.a_value[at + k] * scale, np.int32)
-
-
-@inline
-def _add_moderate(f: Factors, g: Group, s: Sum, lanes: Vec) -> bool:
-    """Fill in `totals` and `scales`, and tell whether int32 held the totals. Two rows share B."""
-    seen = splat(np.int32(0), lanes)
-    for i in range(0, g.rows, 2):
-        at, upper, lower = g.at + i * f.pitch, i * f.lanes, (i + 1) * f.lanes
-        x_scale = _scale(load(g.tops, upper, lanes), s)
-        y_scale = _scale(load(g.tops, lower, lanes), s)
-        x = convert(load(g.sums, upper, lanes) * x_scale, np.int32)
-        y = convert(load(g.sums, lower, lanes) * y_scale, np.int32)
-        for first in range(0, f.block, RUN):
-            for k in range(first, first + min(f.block, RUN)):
-                x += _term(f, at, g.start, k, x_scale)
-                y += _term(f, at + f.pitch, g.start, k, y_scale)
-            seen |= x + (1 << 30) | y + (1 << 30)  # a run adds less than 2^31, so a sum that wrapped is still large
-        store(g.totals, upper, x)
-        store(g.totals, lower, y)
-        store(g.scales, upper, x_scale)
-        store(g.scales, lower, y_scale)
-    return f.block < RUN or not any_lane(seen < 0)
 
 
 @inline
@@ -181,6 +159,46 @@ def _narrowed(total: Vec, unit: Vec, s: Sum) -> Vec:
     units = value * power_of_two(0 - last_place)
     result = (nearest_even(units) if s.nearest else truncate(units)) * power_of_two(last_place)
     return where(view(absolute(result), np.int32) >= s.max_exponent + 128 << 23, result * np.inf, result) + 0.0
+
+
+@inline
+def _moderate_totals(f: Factors, g: Group, i: int, s: Sum, lanes: Vec) -> tuple[Vec, Vec, Vec]:
+    """Those of rows i and i + 1, which share their loads of B, and a vector that is negative where one may be wrong."""
+    at, upper, lower = g.at + i * f.pitch, i * f.lanes, (i + 1) * f.lanes
+    x_scale, y_scale = _scale(load(g.tops, upper, lanes), s), _scale(load(g.tops, lower, lanes), s)
+    x = convert(load(g.sums, upper, lanes) * x_scale, np.int32)
+    y = convert(load(g.sums, lower, lanes) * y_scale, np.int32)
+    large = splat(np.int32(0), lanes)
+    for first in range(0, f.block, RUN):
+        for k in range(first, first + min(f.block, RUN)):
+            x += _term(f, at, g.start, k, x_scale)
+            y += _term(f, at + f.pitch, g.start, k, y_scale)
+        large |= x + (1 << 30) | y + (1 << 30)  # a run adds less than 2^31, so a sum that wrapped is still large
+    return x, y, large
+
+
+@inline
+def _add_moderate(f: Factors, g: Group, s: Sum, lanes: Vec) -> bool:
+    """Take the step unless int32 cannot hold it, and tell whether it was taken."""
+    if f.block < RUN and s.plain and s.result_bits == 23:  # nothing can wrap, and the conversion itself truncates
+        for i in range(0, g.rows, 2):
+            x, y, _ = _moderate_totals(f, g, i, s, lanes)
+            x_unit, y_unit = _unit(g, i * f.lanes, s, lanes), _unit(g, (i + 1) * f.lanes, s, lanes)
+            store(g.sums, i * f.lanes, convert(x, np.float32) * x_unit)
+            store(g.sums, (i + 1) * f.lanes, convert(y, np.float32) * y_unit)
+        return True
+    seen = splat(np.int32(0), lanes)
+    for i in range(0, g.rows, 2):
+        x, y, large = _moderate_totals(f, g, i, s, lanes)
+        store(g.totals, i * f.lanes, x)
+        store(g.totals, (i + 1) * f.lanes, y)
+        seen |= large
+    if f.block >= RUN and any_lane(seen < 0):
+        return False
+    for at in range(0, g.rows * f.lanes, f.lanes):
+        total, unit = load(g.totals, at, lanes), _unit(g, at, s, lanes)
+        store(g.sums, at, _truncated(total, unit, s) if s.plain else _narrowed(total, unit, s))
+    return True
 
 
 @inline
@@ -209,15 +227,6 @@ def step(f: Factors, g: Group, extreme: bool, s: Sum, lanes: Vec) -> None:
         for i in range(g.rows):
             c, top = load(g.sums, i * f.lanes, lanes), load(g.tops, i * f.lanes, lanes)
             store(g.sums, i * f.lanes, _general_step(f, g.at + i * f.pitch, g.start, c, top, s))
-    elif s.plain and s.result_bits == 23:  # the conversion itself truncates
-        for at in range(0, g.rows * f.lanes, f.lanes):
-            store(g.sums, at, convert(load(g.totals, at, lanes), np.float32) * _unit(g, at, lanes))
-    elif s.plain:
-        for at in range(0, g.rows * f.lanes, f.lanes):
-            store(g.sums, at, _truncated(load(g.totals, at, lanes), _unit(g, at, lanes), s))
-    else:
-        for at in range(0, g.rows * f.lanes, f.lanes):
-            store(g.sums, at, _narrowed(load(g.totals, at, lanes), _unit(g, at, lanes), s))
 
 
 def is_plain(s: Sum) -> bool:
