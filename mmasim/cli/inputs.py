@@ -71,9 +71,8 @@ def numbers(array: Array, fmt: Format, name: str, bits: bool) -> Array:
             raise OperandError(f"{name} is {array.dtype}, but --bits takes integers that hold raw bits")
         return formats.from_bits(array, fmt)
     if fmt.is_float and array.dtype.kind == "u":
-        raise OperandError(
-            f"{name} is {array.dtype}, which looks like raw bits; pass --bits if so, or save it as floats"
-        )
+        form, other = (array.dtype, "save it as floats") if array.ndim else ("hex", "write its value in decimal")
+        raise OperandError(f"{name} is {form}, which looks like raw bits; pass --bits if so, or {other}")
     return array
 
 

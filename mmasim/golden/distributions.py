@@ -159,7 +159,7 @@ class Sampler:
         x, y = np.zeros(a), self._powers(b, half - 12, half - 9)
         x[:, :, 0], x[:, :, 1] = (
             self._powers(a[:2], half - 1, half + 1),
-            self._powers(a[:2], half - 12, half + 2),
+            self._powers(a[:2], half - 12, half + 6),
         )
         y[:, 0] = self._powers(b[::2], half - 1, half + 1)
         return self._encoded(x, y, np.zeros(c))

@@ -19,6 +19,17 @@ _SM120 = re.compile(r"SM120_(SPARSE_)?16X8X(\d{1,3})_TN(_VS)?\b\s*(?:<([^<>]*)>)
 _SM120_TYPE = re.compile(r"(?:\w*::)*(?:FLOAT_(U?E\dM\d)_T|(FLOAT|HALF_T))")
 _PADDED_LOADS = re.compile(r"SM100_SU([46])_DU8X16_X([124])_LDSM_N\b")
 _BYTE_COPIES = re.compile(r"SM100_U8X(4|8|16)_(LD|ST)SM_T\b")
+_TMEM_TRANSFERS = re.compile(r"SM100_TMEM_(LOAD|STORE)_(16|32)DP(\d+)B(\d+)X(_16B)?\b")
+_TMEM_COPY_SHAPES = {
+    "128DP256BIT": "128x256b",
+    "128DP128BIT": "128x128b",
+    "4DP256BIT": "4x256b",
+    "4X32DP128BIT": "32x128b.warpx4",
+    "2X64DP128BITLW0213": "64x128b.warpx2::02_13",
+    "2X64DP128BITLW0123": "64x128b.warpx2::01_23",
+}
+_TMEM_COPIES = re.compile(rf"SM100_UTCCP_({'|'.join(_TMEM_COPY_SHAPES)})_([12])CTA\b")
+_TCGEN05_MMA = re.compile(r"SM10[03]_(?:MMA|MXF4)_\w+")
 _COMPLEX = {("C64",) * 4: FOUR, ("GC64", "C64", "C64", "GC64"): GAUSS}
 
 
@@ -63,6 +74,12 @@ def _byte_copy(per_lane: int, direction: str) -> Atom:
     )
 
 
+def _tmem_transfer(direction: str, lanes: str, bits: str, repeats: str, packed: str | None) -> Atom:
+    opcode, packing = ("ld", "pack::16b") if direction == "LOAD" else ("st", "unpack::16b")
+    shape = "16x32bx2" if (lanes, bits) == ("16", "32") else f"{lanes}x{bits}b"
+    return Atom(spell("tcgen05", opcode, shape, f"x{repeats}", packed and packing, "b32"))
+
+
 def translate(text: str) -> Atom | None:
     """What a CuTe atom issues. Namespaces and wrappers around the name do not matter."""
     upper = text.upper()
@@ -72,6 +89,15 @@ def translate(text: str) -> Atom | None:
         return _byte_copy(int(copy[1]), copy[2])
     if copy := _PADDED_LOADS.search(upper):
         return Atom(f"ldmatrix.m8n16.x{copy[2]}.b8x16.b{copy[1]}x16_p{128 - 16 * int(copy[1])}")
+    if copy := _TMEM_TRANSFERS.search(upper):
+        return _tmem_transfer(*copy.groups())
+    if copy := _TMEM_COPIES.search(upper):
+        return Atom(f"tcgen05.cp.cta_group::{copy[2]}.{_TMEM_COPY_SHAPES[copy[1]]}")
+    if atom := _TCGEN05_MMA.search(upper):
+        raise InstructionError(
+            f"{atom[0]} is a template that builds its instruction descriptor; pass the tcgen05.mma that it issues, "
+            "such as tcgen05.mma.cta_group::1.kind::f16, with that word as idesc= or --idesc"
+        )
     if template := _SM120.search(upper):
         return _sm120(*template.groups())
     if not (match := _ATOM.search(upper)):

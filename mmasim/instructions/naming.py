@@ -31,7 +31,11 @@ def _with_tcgen05_operands(op: Instruction, operands: list[str]) -> Instruction:
     numbers = {i: number for i, text in enumerate(operands) if (number := syntax.literal(text)) is not None}
     if isinstance(op, tcgen05.UnboundMma) and (at := 3 + bool(op.qualifiers.sparse)) in numbers:
         op = op.bind(numbers.pop(at))
-    _warn_of([f"the operand {operands[i]}" for i in numbers])
+    if offset := op.operands.get("half_split_offset"):
+        _warn_of([f"{offset.name}={number}" for number in numbers.values() if number != offset.default])
+    else:
+        masks = [text for text in operands if text[0] == "{" and any(map(syntax.literal, text.strip("{}").split(",")))]
+        _warn_of([*(f"disable_output_lane={text}" for text in masks), *(f"the operand {operands[i]}" for i in numbers)])
     return op
 
 
@@ -94,7 +98,10 @@ def instruction(
     if len(names := dict.fromkeys(op.name for op in found)) > 1:
         raise InstructionError(f"the text holds several instructions, {either(names, 'and')}; pass one")
     op = (found[0] if found else look_up(text.strip() or "''", chip)).taking_a_from(a_from)
-    return op if idesc is None else op.bind(idesc)
+    bound = op if idesc is None else op.bind(idesc)
+    if isinstance(op, tcgen05.Tcgen05Mma) and bound != op:
+        raise InstructionError(f"the text has the descriptor {op.idesc:#010x}, and idesc is another; give only one")
+    return bound
 
 
 def _named(pattern: str, chip: Chip) -> list[Instruction]:

@@ -203,3 +203,12 @@ def test_comments_and_defaults_are_passed_over():
 def test_immediates_in_any_spelling_warn(text, lost):
     with pytest.warns(UserWarning, match=lost):
         name(text)
+
+
+def test_a_descriptor_or_mask_in_the_text_is_not_overruled():
+    text = "tcgen05.mma.cta_group::1.kind::f16"
+    assert name(f"{text}:SS:0x08200490", "B200", idesc=0x08200490) == f"{text}:SS:0x08200490"
+    with pytest.raises(mmasim.InstructionError, match="give only one"):
+        name(f"{text}:SS:0x08200490", "B200", idesc=0x08100490)
+    with pytest.warns(UserWarning, match="disable_output_lane"):
+        name(f"{text} [d], da, db, idesc, {{0, 0, 0, 1}}, p;", "B200")

@@ -203,3 +203,26 @@ def test_shift_moves_eight_columns_within_each_quarter():
     for lane in (0, 32):
         after = on_b300("tcgen05.shift.down.cta_group::2").execute(tmem=tmem, addr=lane << 16 | 16)
         assert np.array_equal(after, expected)
+
+
+@pytest.mark.parametrize(
+    ("atom", "ptx"),
+    [
+        ("SM100_TMEM_LOAD_32dp32b4x", "tcgen05.ld.sync.aligned.32x32b.x4.b32"),
+        ("cute::SM100_TMEM_STORE_16dp32b2x_16b", "tcgen05.st.sync.aligned.16x32bx2.x2.unpack::16b.b32"),
+        ("SM100_UTCCP_2x64dp128bitlw0213_2cta", "tcgen05.cp.cta_group::2.64x128b.warpx2::02_13"),
+    ],
+)
+def test_copy_atoms_of_cute(atom, ptx):
+    assert on_b300(atom).ptx == ptx
+
+
+def test_a_multiply_atom_of_cute_asks_for_the_ptx():
+    with pytest.raises(InstructionError, match=r"pass the tcgen05\.mma that it issues"):
+        on_b300("SM100_MMA_F16BF16_SS<half_t, half_t, float, 128, 256, UMMA::Major::K, UMMA::Major::K>")
+
+
+def test_a_pasted_half_split_offset_is_named_unless_it_is_the_default():
+    on_b300("tcgen05.ld.sync.aligned.16x32bx2.x1.b32 {%0}, [%1], 1;")
+    with pytest.warns(UserWarning, match="pass half_split_offset=16 to execute"):
+        on_b300("tcgen05.ld.sync.aligned.16x32bx2.x1.b32 {%0}, [%1], 16;")
