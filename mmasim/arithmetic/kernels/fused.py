@@ -150,7 +150,7 @@ def _compile(block: int, width: int, sparse: bool) -> Callable[..., None]:
             pointer(floats[0]), pointer(floats[1]), pointer(words[0]),
             pointer(floats[2]), pointer(floats[3]), pointer(shorts[0]), pointer(words[1]), block, width, pitch, sparse,
         )  # fmt: skip
-        buffers = pointer(floats[4]), pointer(shorts[1]), pointer(words[2]), pointer(words[3])
+        buffers = pointer(floats[4]), pointer(shorts[1]), pointer(shorts[2]), pointer(words[2])
 
         set_rounding(_TOWARD_ZERO)
         for case in range(cases):
@@ -205,6 +205,6 @@ def fused_sum(rule: FusedSum, terms: Terms) -> Array:
     stretch = min(_STRETCH, k) + -min(_STRETCH, k) % pitch
     room = max((m + ROWS) * stretch, max(k_rows if rows.size else stretch, ROWS) * lanes)
     room += -room % 32 + 32 * 5  # whole cache lines, and so many that the arrays start in different sets
-    scratch = aligned((5, room), np.float32), aligned((4, room), np.int32), aligned((2, room), np.int16)
+    scratch = aligned((5, room), np.float32), aligned((3, room), np.int32), aligned((3, room), np.int16)
     _compile(rule.block, lanes, rows.size > 0)(a, b, d, rows, sf_a, sf_b, *scratch, *_settings(rule), k, stretch)
     return d[:, :, :n].view(np.uint32).astype(rule.d.bits_dtype, copy=False)

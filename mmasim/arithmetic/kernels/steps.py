@@ -70,7 +70,7 @@ class Group(NamedTuple):
     start: int  # where the step begins along K
     sums: Pointer
     largest: Pointer  # int16: the largest exponent of the products
-    tops: Pointer  # the exponent to which the terms are aligned
+    tops: Pointer  # int16: the exponent to which the terms are aligned
     totals: Pointer  # in units of the last kept bit
 
 
@@ -89,9 +89,8 @@ def _exponent(f: Factors, at: int, start: int, k: int, lanes: Vec) -> Vec:
 @inline
 def _largest_exponents(f: Factors, at: int, start: int, lanes: Vec) -> tuple[Vec, Vec, Vec, Vec]:
     """Of the products of four rows, which share their loads of B."""
-    w, x = _exponent(f, at, start, 0, lanes), _exponent(f, at + f.pitch, start, 0, lanes)
-    y, z = _exponent(f, at + 2 * f.pitch, start, 0, lanes), _exponent(f, at + 3 * f.pitch, start, 0, lanes)
-    for k in range(1, f.block):
+    w = x = y = z = splat(np.int16(ZERO), lanes)
+    for k in range(f.block):
         w = maximum(w, _exponent(f, at, start, k, lanes))
         x = maximum(x, _exponent(f, at + f.pitch, start, k, lanes))
         y = maximum(y, _exponent(f, at + 2 * f.pitch, start, k, lanes))
@@ -102,18 +101,17 @@ def _largest_exponents(f: Factors, at: int, start: int, lanes: Vec) -> tuple[Vec
 @inline
 def _align(f: Factors, g: Group, s: Sum, lanes: Vec) -> bool:
     """Fill in `tops`, and tell whether all are moderate."""
-    widest = splat(np.int32(0), lanes)
+    farthest = splat(np.int16(0), lanes)
     for i in range(0, g.rows, 4):
         four = _largest_exponents(f, g.at + i * f.pitch, g.start, lanes)
         for each in range(4):  # the short way, which takes zeros for tiny numbers
             at = (i + each) * f.lanes
-            top = maximum(
-                convert(four[each], np.int32), (view(absolute(load(g.sums, at, lanes)), np.int32) >> 23) - 127
-            )
+            field = convert(view(load(g.sums, at, lanes), np.int32) >> 23, np.int16) & 0xFF
+            rough = maximum(four[each], field - 127)
             store(g.largest, at, four[each])
-            store(g.tops, at, top)
-            widest = maximum(widest, absolute(top))
-    if s.plain and not any_lane(widest > _MODERATE):
+            store(g.tops, at, rough)
+            farthest = maximum(farthest, absolute(rough))
+    if s.plain and not any_lane(farthest > _MODERATE):
         return True
     widest = splat(np.int32(0), lanes)
     for at in range(0, g.rows * f.lanes, f.lanes):
@@ -121,9 +119,14 @@ def _align(f: Factors, g: Group, s: Sum, lanes: Vec) -> bool:
         of_c = where(bits == 0, ZERO, maximum((bits >> 23) - 127, s.min_exponent))
         found = maximum(convert(load(g.largest, at, lanes), np.int32), of_c)
         top = where(found < ZERO // 2, 0, maximum(found, s.floor))  # any will do where all terms are zero
-        store(g.tops, at, top)
+        store(g.tops, at, convert(top, np.int16))
         widest = maximum(widest, absolute(top))
     return not any_lane(widest > _MODERATE)
+
+
+@inline
+def _top(g: Group, at: int, lanes: Vec) -> Vec:
+    return convert(load(g.tops, at, lanes), np.int32)
 
 
 @inline
@@ -135,7 +138,7 @@ def _scale(top: Vec, s: Sum) -> Vec:
 @inline
 def _unit(g: Group, at: int, s: Sum, lanes: Vec) -> Vec:
     """The value of the last kept bit: the reciprocal of the scale."""
-    return view((2 * 127 << 23) - view(_scale(load(g.tops, at, lanes), s), np.int32), np.float32)
+    return view((2 * 127 << 23) - view(_scale(_top(g, at, lanes), s), np.int32), np.float32)
 
 
 @inline
@@ -165,7 +168,7 @@ def _narrowed(total: Vec, unit: Vec, s: Sum) -> Vec:
 def _moderate_totals(f: Factors, g: Group, i: int, s: Sum, lanes: Vec) -> tuple[Vec, Vec, Vec]:
     """Those of rows i and i + 1, which share their loads of B, and a vector that is negative where one may be wrong."""
     at, upper, lower = g.at + i * f.pitch, i * f.lanes, (i + 1) * f.lanes
-    x_scale, y_scale = _scale(load(g.tops, upper, lanes), s), _scale(load(g.tops, lower, lanes), s)
+    x_scale, y_scale = _scale(_top(g, upper, lanes), s), _scale(_top(g, lower, lanes), s)
     x = convert(load(g.sums, upper, lanes) * x_scale, np.int32)
     y = convert(load(g.sums, lower, lanes) * y_scale, np.int32)
     large = splat(np.int32(0), lanes)
@@ -225,7 +228,7 @@ def step(f: Factors, g: Group, extreme: bool, s: Sum, lanes: Vec) -> None:
     moderate = _align(f, g, s, lanes) and not extreme
     if not (moderate and (s.plain or s.half) and _add_moderate(f, g, s, lanes)):
         for i in range(g.rows):
-            c, top = load(g.sums, i * f.lanes, lanes), load(g.tops, i * f.lanes, lanes)
+            c, top = load(g.sums, i * f.lanes, lanes), _top(g, i * f.lanes, lanes)
             store(g.sums, i * f.lanes, _general_step(f, g.at + i * f.pitch, g.start, c, top, s))
 
 
