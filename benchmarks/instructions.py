@@ -37,7 +37,7 @@ def measure(accumulator: str, count: int, peer: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "in.npz"), A=A, B=B, C=C)
         script = Path(__file__).with_name("peer_instructions.py").resolve()
-        subprocess.run([Path(peer).absolute(), script, form, "in.npz", "out.npz"], cwd=folder, check=True)
+        subprocess.run([Path(peer).absolute(), "-E", script, form, "in.npz", "out.npz"], cwd=folder, check=True)
         with np.load(Path(folder, "out.npz")) as theirs:
             if theirs["D"].tobytes() != op.to_matrix(d).tobytes():
                 sys.exit("the results differ")

@@ -7,7 +7,6 @@ from mmasim.arithmetic import expansions, reference
 from mmasim.arithmetic.rules import FmaChain, FusedSum, GroupedSum, IntegerSum, Rule, ScalarF32, ThroughF32, WidenedFp8
 from mmasim.arithmetic.terms import Terms
 from mmasim.arrays import Array
-from mmasim.arrays import require_subnormals as require_subnormals
 from mmasim.errors import Error, either
 
 ENGINES = ("reference", "numba")

@@ -34,8 +34,7 @@ _UsageError: Any = typer.BadParameter.__base__  # Typer does not export it
 
 @app.callback(invoke_without_command=True)
 def _root(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
 ) -> None:
     """A bit-accurate simulator and correctness oracle for NVIDIA tensor cores.
 

@@ -25,8 +25,7 @@ InstructionText = Annotated[
     str, typer.Argument(metavar="INSTRUCTION", help="PTX text, a catalogue name or a CuTe atom.")
 ]
 Pattern = Annotated[
-    str | None,
-    typer.Argument(metavar="[PATTERN]", help="A regular expression for names, or one instruction."),
+    str | None, typer.Argument(metavar="[PATTERN]", help="A regular expression for names, or one instruction.")
 ]
 Arch = Annotated[str, typer.Option("--arch", metavar="ARCH", help="The chip: sm_90a, 90, hopper, H100, ...")]
 AFrom = Annotated[str | None, typer.Option("--a-from", metavar="PLACE", help="Where A is: registers, smem or tmem.")]

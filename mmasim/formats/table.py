@@ -114,26 +114,7 @@ B32 = Format("b32", np.uint32, 32, signed=False)
 
 FORMATS = {
     fmt.name: fmt
-    for fmt in (
-        F64,
-        F32,
-        TF32,
-        F16,
-        BF16,
-        E4M3,
-        E5M2,
-        E3M2,
-        E2M3,
-        E2M1,
-        UE8M0,
-        UE4M3,
-        S32,
-        S8,
-        U8,
-        S4,
-        U4,
-        B1,
-    )
+    for fmt in (F64, F32, TF32, F16, BF16, E4M3, E5M2, E3M2, E2M3, E2M1, UE8M0, UE4M3, S32, S8, U8, S4, U4, B1)
 }
 
 

@@ -65,11 +65,7 @@ def _place(result: Operand, index: tuple[int, ...]) -> dict[str, int]:
         shape = result.fragment.shape
         axes = ("row", "column") if len(shape) == 2 else ("product", "row", "column")
         axes = ("row", "column", "part") if len(shape) == 3 and result.bits == 64 else axes
-        return {
-            "lane": lane,
-            "register": result.fragment.slot(lane, slot).register,
-            **dict(zip(axes, position)),
-        }
+        return {"lane": lane, "register": result.fragment.slot(lane, slot).register, **dict(zip(axes, position))}
     names = {"memory": ("address",), "matrix": ("row", "column")}.get(result.kind, ("element",))
     if result.name == "tmem":
         names = ("cta", "lane", "column")[-len(index) :]
@@ -82,10 +78,7 @@ def _mismatch(result: Operand, index: tuple[int, ...], expected: Array, actual: 
     values, ulps = ["", ""], None
     if result.container and not result.container.format.is_raw:
         codes, fmt = result.container.unwrap(fields), result.container.format
-        values, ulps = (
-            [str(value) for value in decode(codes, fmt)],
-            ulps_apart(int(codes[0]), int(codes[1]), fmt),
-        )
+        values, ulps = ([str(value) for value in decode(codes, fmt)], ulps_apart(int(codes[0]), int(codes[1]), fmt))
     return Mismatch(index[0], _place(result, index[1:]), bits[0], bits[1], values[0], values[1], ulps)
 
 

@@ -30,8 +30,7 @@ def special_codes(random: Random, fmt: Format, shape: Shape) -> Array:
             random.choice(np.array(options, fmt.bits_dtype), shape) | random.bits(fmt.bits, shape) & fmt.sign_bit
         )
     codes = random.choice(
-        np.array([*options, fmt.infinity_code, fmt.infinity_code, fmt.infinity_code + 1], fmt.bits_dtype),
-        shape,
+        np.array([*options, fmt.infinity_code, fmt.infinity_code, fmt.infinity_code + 1], fmt.bits_dtype), shape
     )
     noise = random.bits(fmt.bits, shape)
     return np.where(random.chance(0.2, shape), noise | fmt.infinity_code, codes | noise & fmt.sign_bit)
@@ -157,10 +156,7 @@ class Sampler:
         (a, b, c), d = self._shapes, self.p.d
         half = (d.min_exponent - d.fraction_bits) // 2
         x, y = np.zeros(a), self._powers(b, half - 12, half - 9)
-        x[:, :, 0], x[:, :, 1] = (
-            self._powers(a[:2], half - 1, half + 1),
-            self._powers(a[:2], half - 12, half + 6),
-        )
+        x[:, :, 0], x[:, :, 1] = (self._powers(a[:2], half - 1, half + 1), self._powers(a[:2], half - 12, half + 6))
         y[:, 0] = self._powers(b[::2], half - 1, half + 1)
         return self._encoded(x, y, np.zeros(c))
 
@@ -211,11 +207,7 @@ class Sampler:
             return np.where(self.random.chance(density, shape), special_codes(self.random, fmt, shape), plain)
 
         a, b, c = self._shapes
-        return (
-            sprinkle(self.p.a, a, (*a[:2], 1)),
-            sprinkle(self.p.b, b, (b[0], 1, b[2])),
-            sprinkle(self.p.c, c, c),
-        )
+        return (sprinkle(self.p.a, a, (*a[:2], 1)), sprinkle(self.p.b, b, (b[0], 1, b[2])), sprinkle(self.p.c, c, c))
 
     # Integers.
 

@@ -229,7 +229,4 @@ def _wmma_transfer(op: WmmaTransfer, request: Request) -> Operands:
     alignment = WORKING_ALIGNMENT if request.stress else DEFINED_ALIGNMENT
     addr = random.between(0, 7, cases) * alignment
     size = 8 * alignment + lines * (length + 3 * grain) * bits // 8
-    return _random_words(op, request, size) | {
-        "addr": addr.astype(np.uint32),
-        "stride": stride.astype(np.uint32),
-    }
+    return _random_words(op, request, size) | {"addr": addr.astype(np.uint32), "stride": stride.astype(np.uint32)}

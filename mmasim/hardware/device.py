@@ -17,6 +17,7 @@ from mmasim.instructions import Instruction
 from mmasim.instructions.operands import State
 from mmasim.layouts.shared import CHUNK
 from mmasim.ptx.frame import ENTRY
+from mmasim.ptx.tensor_memory import RESERVED_BYTES
 
 POISON = 0xA5  # results start as this, so that one never written cannot pass
 _LAUNCH_BYTES = 1 << 27
@@ -100,14 +101,7 @@ class Device:
         return self._cuda.module_from_buffer(text.encode()).get_function(ENTRY)
 
     def launch(
-        self,
-        text: str,
-        inputs: Sequence[Array],
-        result: Array,
-        *,
-        blocks: int,
-        threads: int,
-        smem_bytes: int = 0,
+        self, text: str, inputs: Sequence[Array], result: Array, *, blocks: int, threads: int, smem_bytes: int = 0
     ) -> None:
         """Run a PTX kernel whose parameters are pointers to `inputs` and to `result`, and then `smem_bytes`."""
         cuda = self._cuda
@@ -127,10 +121,9 @@ class Device:
         arrays, shape, size = dict(state.arrays), op.result_shape(state), 0
         if "smem" in arrays:
             given = arrays["smem"].shape[-1]
-            if given > self.chip.smem_bytes:
-                raise OperandError(
-                    f"smem has {given} bytes, and a block on {self.arch} can have {self.chip.smem_bytes}"
-                )
+            most = self.chip.smem_bytes - (RESERVED_BYTES if "tmem" in arrays else 0)
+            if given > most:
+                raise OperandError(f"smem has {given} bytes, and this kernel on {self.arch} has room for {most}")
             size = given + -given % CHUNK
             padding = [(0, 0)] * (arrays["smem"].ndim - 1) + [(0, size - given)]
             arrays["smem"] = np.pad(arrays["smem"], padding) if size > given else arrays["smem"]

@@ -8,8 +8,7 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from mmasim.arithmetic.engines import require_subnormals
-from mmasim.arrays import Array
+from mmasim.arrays import Array, require_subnormals
 from mmasim.chips import Chip
 from mmasim.errors import InstructionError, OperandError, either
 from mmasim.formats import Format
@@ -18,12 +17,7 @@ from mmasim.instructions.operands import Operand, State, check_operands
 from mmasim.layouts import Fragment
 
 # For each place that A can come from: the suffix of an instruction's name, and the operand that selects it.
-A_SOURCES = {
-    "registers": ("RS", "a"),
-    "smem": ("SS", "desc_a"),
-    "tmem": ("TS", "a_tmem"),
-    "memory": ("MM", "a_mem"),
-}
+A_SOURCES = {"registers": ("RS", "a"), "smem": ("SS", "desc_a"), "tmem": ("TS", "a_tmem"), "memory": ("MM", "a_mem")}
 _RUN_BYTES = 1 << 20  # a run of cases this large stays in the cache from gather to scatter
 
 
@@ -182,14 +176,7 @@ class Instruction(ABC):
         self._no_shape()
 
     def __call__(
-        self,
-        A: object,
-        B: object,
-        C: object = None,
-        *,
-        keep: object = None,
-        sf_a: object = None,
-        sf_b: object = None,
+        self, A: object, B: object, C: object = None, *, keep: object = None, sf_a: object = None, sf_b: object = None
     ) -> Array:
         """Multiply matrices [..., M, K] and [..., K, N], add [..., M, N], and return D in its own type.
 

@@ -101,14 +101,7 @@ class ComplexAtom(Instruction):
         return self.fragment("d").scatter(self._compose(*(self.fragment(x).gather(state[x]) for x in "abc")))
 
     def __call__(
-        self,
-        A: object,
-        B: object,
-        C: object = None,
-        *,
-        keep: object = None,
-        sf_a: object = None,
-        sf_b: object = None,
+        self, A: object, B: object, C: object = None, *, keep: object = None, sf_a: object = None, sf_b: object = None
     ) -> Array:
         """Complex matrices. As in CuTe, the Gauss sums start from zero, become one complex number, and then meet C."""
         if not (keep is sf_a is sf_b is None):

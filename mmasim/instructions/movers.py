@@ -44,10 +44,7 @@ class RowTransfer(Instruction):
 
     def _describe(self) -> tuple[list[Operand], Operand]:
         held = Operand.holding("r", "the matrices", self.layout)
-        place = [
-            SMEM,
-            Operand("addr", "registers", f"row addresses, in the first {self.rows} lanes", shape=(32,)),
-        ]
+        place = [SMEM, Operand("addr", "registers", f"row addresses, in the first {self.rows} lanes", shape=(32,))]
         return (place, held) if self.family == "ldmatrix" else ([held, *place], SMEM)
 
     def _addresses(self, state: State) -> Array:

@@ -10,8 +10,8 @@ import numpy as np
 
 from mmasim import arithmetic
 from mmasim.arithmetic import Product, Rule, Terms
-from mmasim.arithmetic.engines import choose, require_subnormals
-from mmasim.arrays import Array, broadcast_batch, flatten_batch, leading, raw_bits
+from mmasim.arithmetic.engines import choose
+from mmasim.arrays import Array, broadcast_batch, flatten_batch, leading, raw_bits, require_subnormals
 from mmasim.errors import NotModelledError, OperandError, either
 from mmasim.formats import Format, to_bits
 from mmasim.formats.packing import Container
@@ -143,14 +143,7 @@ class Multiply(Instruction):
     # Matrices.
 
     def terms(
-        self,
-        A: object,
-        B: object,
-        C: object = None,
-        *,
-        keep: object = None,
-        sf_a: object = None,
-        sf_b: object = None,
+        self, A: object, B: object, C: object = None, *, keep: object = None, sf_a: object = None, sf_b: object = None
     ) -> tuple[Terms, tuple[int, ...]]:
         """Check the arguments of the matrix call, and return them as raw codes with the shape of their batch."""
         p = self.product
@@ -172,14 +165,7 @@ class Multiply(Instruction):
         return self.signed(Terms(**flat)), batch
 
     def __call__(
-        self,
-        A: object,
-        B: object,
-        C: object = None,
-        *,
-        keep: object = None,
-        sf_a: object = None,
-        sf_b: object = None,
+        self, A: object, B: object, C: object = None, *, keep: object = None, sf_a: object = None, sf_b: object = None
     ) -> Array:
         require_subnormals()
         terms, batch = self.terms(A, B, C, keep=keep, sf_a=sf_a, sf_b=sf_b)

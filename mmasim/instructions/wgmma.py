@@ -65,11 +65,7 @@ class Wgmma(Described):
         if self.a_from == "registers":
             a = registers.multiplicand_a(p.m, p.stored_k, Container.of(p.a))
             inputs.insert(0, Operand.holding("a", "the stored half of A" if p.sparse else "A", a))
-        inputs += [
-            SMEM,
-            Operand.holding("c", "D before the instruction", d, default=0),
-            *self._metadata_operands(),
-        ]
+        inputs += [SMEM, Operand.holding("c", "D before the instruction", d, default=0), *self._metadata_operands()]
         inputs.append(Operand("scale_d", "scalar", "0 ignores c", default=1, choices=(1, 0)))
         if p.a.is_float:
             inputs += [Operand.immediate(f"scale_{x}", f"-1 negates {x.upper()}", 1, -1) for x in "ab"]

@@ -86,8 +86,7 @@ class WmmaMma(Mma):
                 fragment = self.fragment(name)
                 if fragment.copies > 1 and (fragment.scatter(fragment.gather(state[name])) != state[name]).any():
                     state.warn(
-                        name,
-                        f"{name} holds differing copies of an element, unlike any wmma.load; the first is used",
+                        name, f"{name} holds differing copies of an element, unlike any wmma.load; the first is used"
                     )
             return super().gather(state)
         lines = {x: split(state[f"{x}_mem"], getattr(self.product, x).bits) for x in "abc"}

@@ -117,10 +117,7 @@ def frame(op: Instruction, body: list[str]) -> Kernel:
     has_tmem = "tmem" in op.operands
     threads = tensor_memory.THREADS if has_tmem else op.threads
     inputs = [operand for operand in op.operands.values() if operand.kind != "immediate"]
-    parameters = [f".param .u64 in_{operand.name}" for operand in inputs] + [
-        ".param .u64 out",
-        ".param .u32 bytes",
-    ]
+    parameters = [f".param .u64 in_{operand.name}" for operand in inputs] + [".param .u64 out", ".param .u32 bytes"]
     lines = [
         *_declarations([*inputs, op.result]),
         "mov.u32 %block, %ctaid.x;",

@@ -35,8 +35,7 @@ def command(
     gpu: Annotated[bool, typer.Option("--gpu", help="Compare the fixtures with the GPU, not with the model.")] = False,
     device: DeviceIndex = 0,
     results: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Compare one fixture with your results: .npy, .bin or hex text."),
+        Path | None, typer.Option(metavar="FILE", help="Compare one fixture with your results: .npy, .bin or hex text.")
     ] = None,
     view: ViewName = "registers",
     html: Html = None,
@@ -101,11 +100,7 @@ def command(
             f"expected: {'; '.join(origins)}\ngot:      {real.origin if real else 'the model'}"
         )
     if lines or as_json:
-        emit(
-            as_json,
-            {"against": asdict(real.origin) if real else "model", "fixtures": records},
-            "\n".join(lines),
-        )
+        emit(as_json, {"against": asdict(real.origin) if real else "model", "fixtures": records}, "\n".join(lines))
     if html:
         verdict = lines[-1] if origins else "No fixture was compared."
         page.write(html, "Fixtures", mismatches.fixtures(verdict, records, [each for part in drawn for each in part]))

@@ -15,8 +15,7 @@ def command(
         str | None, typer.Option(metavar="NAME", help="Only this family: mma, mma.sp, wgmma, ...")
     ] = None,
     types: Annotated[
-        list[str] | None,
-        typer.Option("--type", metavar="FORMAT", help="Only with an operand of this format."),
+        list[str] | None, typer.Option("--type", metavar="FORMAT", help="Only with an operand of this format.")
     ] = None,
     shape: Annotated[str | None, typer.Option(metavar="MxNxK", help="Only this shape: m16n8k16 or 16x8x16.")] = None,
     as_json: Json = False,
@@ -48,8 +47,4 @@ def command(
     if not found:
         raise InstructionError("no instruction matches all of these filters")
     data = [{"name": name, "family": its_family, "archs": archs} for (name, its_family), archs in found.items()]
-    emit(
-        as_json,
-        data,
-        table([name] if arch else [name, " ".join(archs)] for (name, _), archs in found.items()),
-    )
+    emit(as_json, data, table([name] if arch else [name, " ".join(archs)] for (name, _), archs in found.items()))

@@ -44,12 +44,7 @@ def command(
         raise typer.BadParameter("the result is one array, so the name must end in .npy", param_hint="--output")
     call = running.call(instruction(text, arch=arch, a_from=a_from, idesc=idesc), read_named(inputs), bits, gpu)
     op, shown, status = call.op, call.shown, Status.FINE
-    data: dict[str, Any] = {
-        "instruction": op.name,
-        "arch": op.arch,
-        "shape": shown.shape,
-        "dtype": shown.dtype.name,
-    }
+    data: dict[str, Any] = {"instruction": op.name, "arch": op.arch, "shape": shown.shape, "dtype": shown.dtype.name}
     if output:
         lines, data["output"] = [f"wrote {output}: {shown.dtype} {list(shown.shape)}"], str(output)
     elif shown.size > _MOST_PRINTED:
