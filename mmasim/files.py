@@ -2,7 +2,6 @@
 
 import math
 import os
-import secrets
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -50,7 +49,7 @@ def reading(path: PathLike, expected: str) -> Iterator[None]:
 def writing(path: PathLike) -> Iterator[BinaryIO]:
     """Write beside `path`, and replace it only once everything is on disk."""
     target = Path(os.path.realpath(path))
-    partial = target.parent / f".mmasim-{secrets.token_hex(6)}.part"
+    partial = target.parent / f".mmasim-{os.urandom(6).hex()}.part"
     try:
         if target.exists() and not target.is_file():
             raise FileError(f"cannot write {path}: it is not a regular file")

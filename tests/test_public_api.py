@@ -9,7 +9,7 @@ from types import ModuleType
 import typer
 
 import mmasim
-from mmasim.cli import app
+from mmasim.cli import application
 from tests.support import DATA, ROOT
 
 PINNED = DATA / "public-api.txt"
@@ -49,7 +49,7 @@ def command_line(command, path):
 
 
 def api():
-    return sorted({*python_api(mmasim), *command_line(typer.main.get_command(app), "mmasim")})
+    return sorted({*python_api(mmasim), *command_line(typer.main.get_command(application()), "mmasim")})
 
 
 def test_the_api_is_as_pinned():

@@ -15,24 +15,9 @@ from mmasim.cli import commands
 from mmasim.cli.common import Status
 from mmasim.version import __version__
 
-app = typer.Typer(
-    name="mmasim",
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-for _found in pkgutil.iter_modules(commands.__path__):
-    _command = import_module(f"{commands.__name__}.{_found.name}").command
-    if isinstance(_command, typer.Typer):
-        app.add_typer(_command, name=_found.name)
-    else:
-        app.command(_found.name)(_command)
-
 _UsageError: Any = typer.BadParameter.__base__  # Typer does not export it
 
 
-@app.callback(invoke_without_command=True)
 def _root(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
 ) -> None:
@@ -45,6 +30,26 @@ def _root(
         raise typer.Exit
 
 
+def application(wanted: str | None = None) -> typer.Typer:
+    """With every command, or with only the one that is wanted."""
+    app = typer.Typer(
+        name="mmasim",
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback(invoke_without_command=True)(_root)
+    names = [found.name for found in pkgutil.iter_modules(commands.__path__)]
+    for name in [wanted] if wanted and wanted in names else names:
+        command = import_module(f"{commands.__name__}.{name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
 def _fail(message: str, status: Status) -> int:
     print(f"mmasim: {' '.join(message.split())}", file=sys.stderr)
     return status
@@ -52,7 +57,9 @@ def _fail(message: str, status: Status) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
+        app = application(arguments[0] if arguments else None)
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: print(f"mmasim: warning: {message}", file=sys.stderr)

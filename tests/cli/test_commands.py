@@ -7,7 +7,7 @@ import pytest
 
 import mmasim
 from mmasim import golden
-from mmasim.cli import app
+from mmasim.cli import application
 from mmasim.hardware.device import open_device
 from tests.support import ROOT
 
@@ -23,7 +23,7 @@ def leaves(group, *path):
         yield from leaves(each.typer_instance, *path, each.name)
 
 
-@pytest.mark.parametrize("path", list(leaves(app)), ids=" ".join)
+@pytest.mark.parametrize("path", list(leaves(application())), ids=" ".join)
 def test_every_command_has_json_and_an_example(command, path):
     text = command(*path, "--help").out
     assert "--json" in text
