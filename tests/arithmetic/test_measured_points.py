@@ -30,12 +30,10 @@ def floors_that_fit(rule, terms, d):
     return [floor for floor in near if (arithmetic.multiply(replace(rule, exponent_floor=floor), terms) == d).all()]
 
 
-@pytest.mark.parametrize(
-    ("name", "floor"), [("m16n8k16.row.col.f16.f16.f16.f16", -21), ("m16n8k16.row.col.f32.bf16.bf16.f32", -133)]
-)
-def test_hoppers_exponent_floors(name, floor):
-    op, terms, d = captured(name)
-    assert floors_that_fit(op.arithmetic, terms, d) == [floor]
+@pytest.mark.parametrize(("types", "floor"), [("f16.f16.f16.f16", -21), ("f32.bf16.bf16.f32", -133)])
+def test_hoppers_exponent_floors(types, floor):
+    captures = [captured(f"m16n8k{k}.row.col.{types}") for k in (8, 16)]
+    assert set.intersection(*({*floors_that_fit(op.arithmetic, terms, d)} for op, terms, d in captures)) == {floor}
 
 
 @pytest.mark.parametrize(
