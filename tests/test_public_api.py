@@ -14,6 +14,15 @@ from tests.support import DATA, ROOT
 
 PINNED = DATA / "public-api.txt"
 MANUAL = " ".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+# Helpers whose names the manual happens to use for something else.
+INTERNAL = {"arrange", "gather", "part", "raw", "word", "chip", "product", "pattern"}
+INTERNAL_OF = {"Schedule": {"accumulator", "check", "out", "seed"}, "WmmaGemm": {"out"}, "Field": {"pack", "unpack"}}
+# Families whose instructions have more than `Multiply` does.
+FAMILIES = {
+    "mma": ("mma.m16n8k16.row.col.f32.f16.f16.f32", "sm_90a"),
+    "wgmma": ("wgmma.mma_async.m64n8k16.f32.f16.f16", "sm_90a"),
+    "tcgen05.mma": ("tcgen05.mma.cta_group::1.kind::f16:SS:0x08200490", "sm_100a"),
+}
 
 
 def parameters(function):
@@ -25,7 +34,8 @@ def parameters(function):
 def members(name, kind):
     """Those that the manual mentions, and calls."""
     fields = [each.name for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    for member in sorted({*dir(kind), *fields} - set(dir(Exception)) - set(dir(tuple))):
+    internal = INTERNAL | INTERNAL_OF.get(kind.__name__, set())
+    for member in sorted({*dir(kind), *fields} - set(dir(Exception)) - set(dir(tuple)) - internal):
         if member == "__call__" or (member[0] != "_" and any(mark + member in MANUAL for mark in ".`")):
             value = getattr(kind, member, None)
             yield f"{name}.{member}" + (parameters(value) if inspect.isroutine(value) and callable(value) else "")
@@ -49,7 +59,10 @@ def command_line(command, path):
 
 
 def api():
-    return sorted({*python_api(mmasim), *command_line(typer.main.get_command(application()), "mmasim")})
+    common = set(members("", mmasim.Multiply))
+    kinds = {family: type(mmasim.instruction(text, arch=arch)) for family, (text, arch) in FAMILIES.items()}
+    extras = (f"<{family}>{line}" for family, kind in kinds.items() for line in set(members("", kind)) - common)
+    return sorted({*python_api(mmasim), *extras, *command_line(typer.main.get_command(application()), "mmasim")})
 
 
 def test_the_api_is_as_pinned():

@@ -1,5 +1,6 @@
 """Campaigns, with simulated GPUs."""
 
+import json
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from mmasim.hardware import Report, device
 from mmasim.hardware.campaign import Campaign
 from mmasim.hardware.trial import Plan, trial
 from tests.hardware.stand_ins import Simulated
+from tests.support import DATA
 
 F16 = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 OP = mmasim.instruction(F16, arch="sm_90a")
@@ -119,3 +121,8 @@ def test_forms_without_a_model_are_skipped_and_pass_nothing(command, simulate):
 def test_bad_campaigns(command, simulate, arguments, message):
     simulate()
     assert message in command("verify", *arguments).refusal()
+
+
+def test_a_report_of_format_version_1_opens_whole():
+    stored = DATA / "report-v1.json"
+    assert json.loads(Report.load(stored).to_json()) == json.loads(stored.read_text())
