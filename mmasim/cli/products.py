@@ -1,6 +1,6 @@
 """What `mmasim gemm` does with its arrays and options."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,10 @@ from mmasim.cli.common import Status, emit, progress
 from mmasim.cli.inputs import numbers, read_named, save_npy, storable
 from mmasim.errors import OperandError, either
 from mmasim.formats import Format
-from mmasim.formats.table import F16, F32, F64, S32
+from mmasim.formats.table import BF16, F16, F32, F64, S32
 from mmasim.instructions import instruction
 from mmasim.products import Schedule, WmmaGemm
+from mmasim.products.epilogue import convert
 from mmasim.products.problem import codes_of, require_multiply
 from mmasim.products.search import result_codes, search
 from mmasim.products.whole import Job
@@ -128,6 +129,12 @@ def _require_a_use(job: Job, request: Request, compared: bool) -> None:
         raise OperandError(f"{size:,} outputs are too many to print; pass -o FILE.npy, or --rows and --columns")
 
 
+def _widened(codes: Array) -> list[str]:
+    """A 16-bit result is often saved as f32, and no f32 sum then equals it."""
+    kept = (fmt for fmt in (BF16, F16) if (convert(convert(codes, F32, fmt), fmt, F32) == codes).all())
+    return [f"every value of D fits {fmt}; if the kernel wrote that, pass --out-type {fmt}" for fmt in kept]
+
+
 def chained(
     request: Request, text: str, arch: str, idesc: str | None, walk: dict[str, Any], window: dict[str, str]
 ) -> Outcome:
@@ -148,6 +155,8 @@ def chained(
     _require_a_use(job, request, compared=real is not None)
 
     if real is not None:
+        if walk and real.dtype == np.float64:  # says nothing of the kernel's type, but the schedule does
+            job = replace(job, out=out)
         job, real = result_codes(job, real)
     if real is not None and not walk:
         found = search(job, real, request.threads, partial(progress, what="searching"))
@@ -157,6 +166,10 @@ def chained(
         outcome.data["d"] = {"outputs": found.outputs, "wrong": found.wrong}
         outcome.data["search"] = {"found": bool(found.schedule), "tried": found.tried, "alternatives": alternatives}
         outcome.lines.append(str(found))
+        if not found.schedule and job.out is F32 and not request.out_type:
+            outcome.lines += _widened(real)
+        if request.output and not found.schedule:
+            outcome.lines.append("the output is that of the closest schedule, and does not equal D")
     if outcome.status is None or request.output:
         outcome.result = job.run(schedule, request.threads, partial(progress, what="multiplying"))
     if real is not None and walk:
@@ -170,6 +183,8 @@ def _configuration(arch: str, options: dict[str, Any], out_type: str | None) -> 
         name: _integers(x, name) if name.endswith("_tile") else x for name, x in options.items()
     }
     if "layouts" in settings:
+        if "," not in settings["layouts"]:
+            raise OperandError(f"--layouts is {settings['layouts']!r}; give A's and B's, as in row,col")
         settings["a_layout"], _, settings["b_layout"] = settings.pop("layouts").lower().replace(" ", "").partition(",")
     return WmmaGemm(arch=arch, out_type=out_type, **settings)
 

@@ -55,6 +55,7 @@ class Epilogue:
     beta: Array | None = None
     addend: Array | None = None
 
+    @np.errstate(invalid="ignore")
     def __call__(self, sums: Array, fmt: Format) -> Array:
         if self.alpha is None:
             return convert(sums, fmt, self.out)
@@ -62,5 +63,6 @@ class Epilogue:
         nothing = np.full((1,), compute.sign_bit * compute.is_float, compute.bits_dtype)  # adding -0 changes no bit
         scaled = nothing
         if self.beta is not None and self.addend is not None:
-            scaled = fma(self.beta, self.addend, nothing, compute)
+            unread = self.beta.view(compute.dtype) == 0  # as in BLAS, so that the addend's NaNs do not count
+            scaled = np.where(unread, nothing, fma(self.beta, self.addend, nothing, compute))
         return convert(fma(self.alpha, convert(sums, fmt, compute), scaled, compute), compute, self.out)

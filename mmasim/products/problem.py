@@ -24,7 +24,7 @@ def codes_of(values: object, fmt: Format, name: str) -> Array:
     if array.dtype != fmt.dtype and array.dtype.kind in "ifV" and fmt not in (TF32, UE4M3):
         with np.errstate(all="ignore"), suppress(TypeError):  # ml_dtypes lacks some casts
             cast = array.astype(fmt.dtype)
-            if np.can_cast(fmt.dtype, array.dtype) or fmt.bits >= 32 > array.itemsize * 8:
+            if np.can_cast(fmt.dtype, array.dtype) or (fmt.is_float and fmt.bits >= 32 > array.itemsize * 8):
                 back = cast.astype(array.dtype)
                 array = cast if ((back == array) | (back != back) & (array != array)).all() else array
     return to_bits(array, fmt, name)
@@ -43,6 +43,13 @@ class Window:
     def of(cls, m: int, n: int, rows: object, columns: object) -> Self:
         return cls(m, n, _indices(rows, m, "rows"), _indices(columns, n, "columns"))
 
+    @property
+    def reorders(self) -> bool:
+        """Whether the part has the whole's shape without being the whole."""
+        axes = [(np.arange(self.m), self.rows), (np.arange(self.n), self.columns)]
+        same_shape = all(len(every[chosen]) == len(every) for every, chosen in axes)
+        return same_shape and any((every[chosen] != every).any() for every, chosen in axes)
+
     def cut(self, array: Array, name: str) -> Array:
         """The wanted part of an array that broadcasts to [..., M, N]. An axis of one stays so."""
         if any(size not in (1, wanted) for size, wanted in zip(array.shape[::-1], (self.n, self.m))):
@@ -53,8 +60,14 @@ class Window:
 
 
 def _indices(chosen: object, size: int, name: str) -> Array | slice:
-    if chosen is None or isinstance(chosen, slice):
-        return chosen or slice(None)
+    if chosen is None:
+        return slice(None)
+    if isinstance(chosen, slice):
+        try:
+            chosen.indices(size)
+        except (TypeError, ValueError):
+            raise OperandError(f"{name} is {chosen}; a slice takes whole numbers, and a step other than 0") from None
+        return chosen
     index = np.atleast_1d(as_array(chosen, name))
     if index.ndim > 1 or (index.dtype.kind not in "iu" and index.size):
         raise OperandError(f"{name} must be a slice or a list of whole numbers, not {index.dtype} {list(index.shape)}")

@@ -55,9 +55,9 @@ class Schedule:
     round_inputs: str | None = None
 
     def __post_init__(self) -> None:
-        require_count(self.split_k, "split_k")
-        for name, length in self._lengths.items():
-            require_count(length, name)
+        for name, count in ({"split_k": self.split_k} | self._lengths).items():
+            require_count(count, name)
+            object.__setattr__(self, name, int(count))  # a narrow NumPy integer would overflow
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise OperandError(f"{name} is {getattr(self, name)!r}; choose {either(map(repr, choices))}")
@@ -92,6 +92,10 @@ class Schedule:
         for name in ("promote_every", "partial_type"):
             if getattr(self, name) and p.d not in (F16, F32):
                 raise OperandError(f"{name} is for f16 and f32 accumulators, and this instruction's is {p.d}")
+        if self.partial_type and self.split_k == 1:
+            raise OperandError(
+                "partial_type rounds the slices of split_k, which is 1; to round the result, use out_type"
+            )
         if self.round_inputs and p.a is not TF32:
             raise OperandError(f"round_inputs is for tf32; round {p.a} inputs with formats.round_to")
 

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import product
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from mmasim.arithmetic.engines import choose
 from mmasim.arrays import Array, as_array, require_subnormals
 from mmasim.errors import OperandError
-from mmasim.formats.table import BF16, F16, F32, TF32
+from mmasim.formats.table import BF16, F16, F32, F64, TF32
 from mmasim.instructions import Instruction
 from mmasim.products.epilogue import OUTPUTS
 from mmasim.products.problem import codes_of, some_cases
@@ -53,7 +53,17 @@ class Search:
         return f"{found}; these inputs cannot tell it from others, such as {self.alternatives[0]}"
 
 
-def _chains(job: Job, split: int) -> Iterator[Schedule]:
+def _needs_promotion(job: Job) -> bool:
+    """Whether C has values that only the f32 total of a promoted sum can start from."""
+    p = job.problem.op.product
+    if job.c is None or p.c is not F16:
+        return False
+    seed = codes_of(job.c, F32, "C").view(np.float32)
+    with np.errstate(all="ignore"):
+        return not np.array_equal(seed.astype(np.float16), seed, equal_nan=True)
+
+
+def _chains(job: Job, split: int, promoted: bool) -> Iterator[Schedule]:
     """Schedules with this many slices whose slices' sums can differ, simplest first."""
     problem, p = job.problem, job.problem.op.product
     inexact = p.a is TF32 and any((x & (1 << TF32.ignored_bits) - 1).any() for x in (problem.a, problem.b))
@@ -72,8 +82,11 @@ def _chains(job: Job, split: int) -> Iterator[Schedule]:
         if (key := zlib.crc32(slices[:, :length].tobytes())) in seen:
             continue
         seen.add(key)
-        useful = [each for each in PROMOTIONS if each % p.k == 0 and each < length and p.d in (F16, F32)]
-        for every, rounding in product((None, *useful), roundings):
+        possible = [each for each in PROMOTIONS if each % p.k == 0 and p.d in (F16, F32)]
+        useful = [each for each in possible if each < length]
+        # A single promotion at the end is another sum only if it is what adds C.
+        once = [each for each in possible if each >= length and job.c is not None][:1]
+        for every, rounding in product([*useful, *once] if promoted else [None, *useful, *once], roundings):
             yield replace(layout, promote_every=every, round_inputs=rounding)
 
 
@@ -119,11 +132,15 @@ def _spread(size: int, count: int) -> Array:
 def result_codes(job: Job, D: object) -> tuple[Job, Array]:
     """The job with its output type settled, and the codes of the part of D that it computes."""
     p, result = job.problem.op.product, as_array(D, "D")
+    if job.window.reorders:
+        raise OperandError(
+            "these rows and columns leave the shape as it is, so D could be whole or their part; leave them out"
+        )
     if result.shape == (*job.problem.batch, job.window.m, job.window.n) != job.problem.shape:
         result = job.window.cut(result, "D")
     if result.shape != job.problem.shape or not result.size:
         raise OperandError(f"D has shape {list(result.shape)}; expected {list(job.problem.shape)}, and not empty")
-    own = [fmt for fmt in OUTPUTS if fmt.dtype == result.dtype and p.d in OUTPUTS]
+    own = [fmt for fmt in OUTPUTS if fmt.dtype == result.dtype and p.d is not F64]
     out = job.out or (own[0] if own else p.d)
     return replace(job, out=out), codes_of(result, out, "D")
 
@@ -149,9 +166,10 @@ def search(job: Job, wanted: Array, threads: int | None = None, progress: Progre
         return not wrong.any()
 
     scores: dict[Schedule, int] = {}
+    promoted = _needs_promotion(job)
     for split in progress(SPLITS, len(SPLITS)) if progress else SPLITS:
         found = []
-        for chain in _chains(job, split):
+        for chain in _chains(job, split, promoted):
             schedules = list(_reductions(chain, job))
             scores |= zip(schedules, probes[0].wrong(chain, schedules, engine))
             found += [each for each in schedules if not scores[each] and reproduces(chain, each)]
@@ -178,4 +196,6 @@ def find_schedule(
     D's own type is the output type, unless `out_type` says otherwise. With `rows` or `columns`, only that part is
     compared, and D may be whole or just that part.
     """
+    for name in sorted(operands.keys() & {"schedule", *(each.name for each in fields(Schedule))}):
+        raise OperandError(f"find_schedule searches for {name}; to try a schedule of your own, call gemm")
     return search(*result_codes(Job.of(A, B, C, instruction=instruction, **operands), D), threads)

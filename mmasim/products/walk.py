@@ -101,7 +101,7 @@ class Walk:
 
     def reduce(self, partials: Iterable[Array]) -> Array:
         """Add the slices' sums, which come in the schedule's sequence."""
-        if self.schedule.partial_type and len(self.slices) > 1:
+        if self.schedule.partial_type:
             narrow = formats.get(self.schedule.partial_type)
             partials = (convert(convert(each, self.total, narrow), narrow, self.total) for each in partials)
         if len(self.slices) == 1:

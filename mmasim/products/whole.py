@@ -49,7 +49,7 @@ class Job:
         problem, window = read_problem(instruction, A, B, keep=keep, sf_a=sf_a, sf_b=sf_b, rows=rows, columns=columns)
         given = {"C": C, "alpha": alpha, "beta": beta, "addend": addend}
         arrays = {name: window.cut(as_array(value, name), name) for name, value in given.items() if value is not None}
-        if "beta" in arrays and "addend" not in arrays and arrays["beta"].any():
+        if "beta" in arrays and "addend" not in arrays and (C is not None or np.any(as_array(beta, "beta") != 0)):
             raise OperandError(
                 "beta scales addend, which is missing; C only seeds the accumulator, and is never scaled"
             )
@@ -73,8 +73,11 @@ class Job:
         if not self.scaling:
             return Epilogue(compute, out)
         given = {"alpha": np.ones((1, 1)), "beta": np.ones((1, 1))} | self.scaling
-        if not given["beta"].any():  # as in BLAS, the addend is then not read, so its NaNs do not count
+        if not given["beta"].any():  # the addend is then not read, so it may hold anything
             given.pop("addend", None)
+        for name in ("alpha", "beta"):
+            if compute is S32 and given[name].dtype.kind in "fV" and (given[name] != np.trunc(given[name])).any():
+                raise OperandError(f"an s32 result takes a whole {name}; to scale in f32, choose a float out_type")
         return Epilogue(compute, out, **{name: codes_of(value, compute, name) for name, value in given.items()})
 
     def run(
