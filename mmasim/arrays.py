@@ -15,6 +15,8 @@ def as_array(value: object, name: str) -> Array:
     """Return a NumPy array in native byte order, from a NumPy or CuPy array, a PyTorch tensor or nested numbers."""
     if any(kind.__module__ == "torch" for kind in type(value).__mro__):
         return _from_torch(value, name)
+    if np.any(getattr(value, "_mask", False)):
+        raise OperandError(f"{name} has masked elements; give them values with {name}.filled(0)")
     if type(value).__module__.startswith("cupy"):
         value = value.get()  # type: ignore[attr-defined]
     try:

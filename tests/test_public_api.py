@@ -15,7 +15,7 @@ from tests.support import DATA, ROOT
 PINNED = DATA / "public-api.txt"
 MANUAL = " ".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
 # Helpers whose names the manual happens to use for something else.
-INTERNAL = {"arrange", "gather", "part", "raw", "word", "chip", "product", "pattern"}
+INTERNAL = {"arrange", "gather", "of", "part", "raw", "word", "chip", "product", "pattern"}
 INTERNAL_OF = {"Schedule": {"accumulator", "check", "out", "seed"}, "WmmaGemm": {"out"}, "Field": {"pack", "unpack"}}
 # Families whose instructions have more than `Multiply` does.
 FAMILIES = {

@@ -69,7 +69,7 @@ def numbers(array: Array, fmt: Format, name: str, bits: bool) -> Array:
     if bits:
         if array.dtype.kind == "f":
             raise OperandError(f"{name} is {array.dtype}, but --bits takes integers that hold raw bits")
-        return formats.from_bits(array, fmt)
+        return formats.from_bits(raw_bits(array, name, fmt.bits), fmt)
     if fmt.is_float and array.dtype.kind == "u":
         form, other = (array.dtype, "save it as floats") if array.ndim else ("hex", "write its value in decimal")
         raise OperandError(f"{name} is {form}, which looks like raw bits; pass --bits if so, or {other}")

@@ -122,6 +122,7 @@ def test_calls_from_several_threads(monkeypatch):
         ),
         (lambda: OP(np.abs(A).astype(np.uint16), B), "formats.from_bits"),
         (lambda: OP([A, A], [B, B, B]), r"do not broadcast: A \[2\], B \[3\]"),
+        (lambda: OP(np.ma.masked_less(A, 0), B), "A has masked elements"),
         (lambda: OP(A, B, keep=A > 0), "is dense"),
         (lambda: OP(A, B, sf_a=1, sf_b=1), "takes no block scales"),
         (lambda: OP.execute(a=np.zeros((32, 4), "u4")), r"needs b \(B\)"),
