@@ -142,15 +142,20 @@ class Multiply(Instruction):
 
     # Matrices.
 
-    def terms(
-        self, A: object, B: object, C: object = None, *, keep: object = None, sf_a: object = None, sf_b: object = None
-    ) -> tuple[Terms, tuple[int, ...]]:
-        """Check the arguments of the matrix call, and return them as raw codes with the shape of their batch."""
+    def require_fitting(self, keep: object, sf_a: object, sf_b: object) -> None:
+        """Refuse a mask or scales that this instruction does not take, and the lack of scales that it needs."""
         p = self.product
         if keep is not None and not p.sparse:
             raise OperandError(f"keep is for sparse instructions, and {self.name} is dense")
         if (sf_a is None, sf_b is None) != (p.scale is None,) * 2:
             raise OperandError(f"{self.name} {'needs sf_a and sf_b' if p.scale else 'takes no block scales'}")
+
+    def terms(
+        self, A: object, B: object, C: object = None, *, keep: object = None, sf_a: object = None, sf_b: object = None
+    ) -> tuple[Terms, tuple[int, ...]]:
+        """Check the arguments of the matrix call, and return them as raw codes with the shape of their batch."""
+        p = self.product
+        self.require_fitting(keep, sf_a, sf_b)
         wanted = {"A": (A, p.a, (p.m, p.k)), "B": (B, p.b, (p.k, p.n))}
         wanted["C"] = (np.zeros((p.m, p.n), p.c.dtype) if C is None else C, p.c, (p.m, p.n))
         if p.scale:

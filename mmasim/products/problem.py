@@ -178,10 +178,7 @@ def read_problem(
     """Check a caller's operands. Only the wanted rows of A and columns of B are read."""
     op = require_multiply(op)
     p = op.product
-    if keep is not None and not p.sparse:
-        raise OperandError(f"keep is for sparse instructions, and {op.name} is dense")
-    if (sf_a is None, sf_b is None) != (p.scale is None,) * 2:
-        raise OperandError(f"{op.name} {'needs sf_a and sf_b' if p.scale else 'takes no block scales'}")
+    op.require_fitting(keep, sf_a, sf_b)
     a, b = as_array(A, "A"), as_array(B, "B")
     batches = {"A": leading(a, (None, None), "A"), "B": leading(b, (None, None), "B")}
     (m, k), n = a.shape[-2:], b.shape[-1]
