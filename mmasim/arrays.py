@@ -70,12 +70,12 @@ def raw_bits(value: object, name: str, width: int) -> Array:
     return words & (1 << width) - 1 if width % 8 else words
 
 
-def whole_number(value: Any, name: str) -> int:
+def whole_number(value: Any, name: str, error: type[OperandError] = OperandError) -> int:
     """A Python int from any library's integer."""
     try:
         return operator.index(value)
     except TypeError:
-        raise OperandError(f"{name} must be an integer, not {value!r}") from None
+        raise error(f"{name} must be an integer, not {value!r}") from None
 
 
 def first(name: str, mask: Array) -> str:

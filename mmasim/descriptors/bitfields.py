@@ -1,11 +1,10 @@
 """A table of bitfields, which drives encoding, decoding and validation."""
 
-import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from mmasim.arrays import Array
+from mmasim.arrays import Array, whole_number
 from mmasim.errors import DescriptorError, either
 
 Word = TypeVar("Word", int, Array)
@@ -78,10 +77,7 @@ class Field:
 
 
 def integer(value: Any, name: str) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise DescriptorError(f"{name} must be an integer, not {value!r}") from None
+    return whole_number(value, name, DescriptorError)
 
 
 @dataclass(frozen=True, repr=False)

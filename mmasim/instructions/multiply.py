@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -61,6 +62,10 @@ class Multiply(Instruction):
     def container(self, fmt: Format) -> Container:
         """How an element of A or B sits in a register."""
         return Container.of(fmt)
+
+    def _negate(self, terms: Terms, operands: Iterable[str]) -> Terms:
+        """Flip the signs of "a", "b" or both."""
+        return replace(terms, **{x: getattr(terms, x) ^ getattr(self.product, x).sign_bit for x in operands})
 
     def signed(self, terms: Terms) -> Terms:
         """Apply the negations that belong to the instruction itself. Doing so twice undoes them."""

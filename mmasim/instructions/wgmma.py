@@ -1,7 +1,7 @@
 """wgmma, dense and sparse: four warps, with B and maybe A read from shared memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, ClassVar
 
@@ -98,7 +98,7 @@ class Wgmma(Described):
         terms = self._read_metadata(Terms(self._read("a", state), self._read("b", state).swapaxes(1, 2), c), state)
         # Negation comes last: it shows when undefined tf32 metadata moves the half that holds B's sign.
         negated = (x for x in "ab" if state.immediates.get(f"scale_{x}") == -1)
-        return replace(terms, **{x: getattr(terms, x) ^ getattr(self.product, x).sign_bit for x in negated})
+        return self._negate(terms, negated)
 
     def arrange(
         self,

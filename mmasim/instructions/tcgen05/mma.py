@@ -71,7 +71,7 @@ class Tcgen05Mma(Resident):
 
     def signed(self, terms: Terms) -> Terms:
         negated = (x for x in "ab" if self.fields[f"negate_{x}"])
-        return replace(terms, **{x: getattr(terms, x) ^ getattr(self.product, x).sign_bit for x in negated})
+        return self._negate(terms, negated)
 
     # Shared memory.
 
