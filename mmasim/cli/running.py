@@ -38,6 +38,13 @@ def _holds_numbers(operand: Operand) -> bool:
     )
 
 
+def typed_matrices(op: Multiply, matrices: dict[str, Array], bits: bool) -> dict[str, Any]:
+    """Keywords of the matrix call, from arrays of values or of raw bits under those names."""
+    p = op.product
+    types = {"A": p.a, "B": p.b, "C": p.c, "sf_a": p.scale, "sf_b": p.scale}
+    return matrices | {x: numbers(matrices[x], fmt, x, bits) for x, fmt in types.items() if fmt and x in matrices}
+
+
 def _matrices(op: Instruction, arrays: dict[str, Array], bits: bool, for_gpu: bool) -> Call:
     given: dict[str, Any] = {MATRICES[name]: array for name, array in arrays.items() if name in MATRICES}
     settings = {name: array for name, array in arrays.items() if name not in MATRICES}
@@ -53,9 +60,7 @@ def _matrices(op: Instruction, arrays: dict[str, Array], bits: bool, for_gpu: bo
             raise OperandError(f"--bits and --gpu take the operands of {op.name} as registers, not as complex matrices")
         return Call(op, op(**given), None)
     p = op.product
-    for name, fmt in {"A": p.a, "B": p.b, "C": p.c, "sf_a": p.scale, "sf_b": p.scale}.items():
-        if name in given and fmt:
-            given[name] = numbers(given[name], fmt, name, bits)
+    given = typed_matrices(op, given, bits)
     operands = op.to_operands(**given) | settings if for_gpu or settings else None
     d = op.to_matrix(op.execute(**operands)) if operands and settings else op(**given)
     return Call(op.form_for(), d.view(p.d.bits_dtype) if bits else d, operands)

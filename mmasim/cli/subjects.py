@@ -46,11 +46,7 @@ def of_arrays(op: Multiply, named: Named, bits: bool) -> Subject:
         call = running.call(op, arrays, bits, for_gpu=False)
         form = as_multiply(call.op)
         return Subject(form, {"operands": call.operands}, None if d is None else _result(form, d, bits))
-    types = {"a": p.a, "b": p.b, "c": p.c, "sf_a": p.scale, "sf_b": p.scale}
-    matrices = {
-        running.MATRICES[name]: numbers(array, fmt, running.MATRICES[name], bits) if (fmt := types.get(name)) else array
-        for name, array in arrays.items()
-    }
+    matrices = running.typed_matrices(op, {running.MATRICES[name]: each for name, each in arrays.items()}, bits)
     return Subject(op, matrices, None if d is None else numbers(d, p.d, "D", bits))
 
 
