@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from mmasim.golden.views import VIEWS, View, laid_out_plainly, view
 from mmasim.instructions import Operand
 from mmasim.layouts import Fragment
 
+_Reader = Callable[[str], tuple[View, Array]]
 BINARY_SUFFIXES = (".bin", ".raw")
 _COMMENT = re.compile(r"/\*.*?\*/|(?://|#)[^\n]*", re.DOTALL)
 _TOKEN = re.compile(r'[^\s,;{}\[\]"]+')
@@ -83,14 +86,19 @@ def _words(results: object, seen: View) -> Array:
     return words.reshape(expected.shape)
 
 
-def _refuse_if_right_otherwise(fixture: Fixture, results: object, given: str) -> None:
+def _in_view(fixture: Fixture, results: object, name: str) -> tuple[View, Array]:
+    seen = view(fixture, name)
+    return seen, _words(results, seen)
+
+
+def _refuse_if_right_otherwise(read_as: _Reader, given: str) -> None:
     """A flat file does not say what it holds, and results that are right in another reading are a slip, not a bug."""
     for name in VIEWS if given in VIEWS else ():
         try:
-            seen = view(fixture, name)
-            words, expected = _words(results, seen), seen.arrays[seen.result]
+            seen, words = read_as(name)
         except (OperandError, FileError):
             continue
+        expected = seen.arrays[seen.result]
         if np.array_equal(words, expected):
             raise OperandError(f"the results are wrong as {given}, but exactly right as {name}; pass --as {name}")
         if np.array_equal(words.byteswap(), expected):
@@ -104,10 +112,9 @@ def _with_slot(mismatch: Mismatch, fragment: Fragment) -> Mismatch:
     return replace(mismatch, place={"lane": slot.lane, "register": slot.register} | mismatch.place)
 
 
-def _compare(fixture: Fixture, results: object, name: str) -> Comparison:
-    seen, fragment = view(fixture, name), fixture.instruction.result.fragment
-    found = compare_words(seen.operands[seen.result], seen.arrays[seen.result], _words(results, seen))
-    if name == "registers" or not fragment:
+def _compare(seen: View, words: Array, fragment: Fragment | None) -> Comparison:
+    found = compare_words(seen.operands[seen.result], seen.arrays[seen.result], words)
+    if seen.name == "registers" or not fragment:
         return found
     return replace(found, first=tuple(_with_slot(each, fragment) for each in found.first))
 
@@ -117,20 +124,21 @@ def check_results(fixture: Fixture, results: object, *, view: str = "registers")
 
     `view` says whether they are "registers" or "matrices". Cases are in the order, and numbered, as `export` has them.
     """
+    read_as = cache(partial(_in_view, fixture, results))
     try:
-        found = _compare(fixture, results, view)
+        found = _compare(*read_as(view), fixture.instruction.result.fragment)
     except OperandError:
-        _refuse_if_right_otherwise(fixture, results, view)
+        _refuse_if_right_otherwise(read_as, view)
         raise
     if not found.equal:
-        _refuse_if_right_otherwise(fixture, results, view)
+        _refuse_if_right_otherwise(read_as, view)
     return found
 
 
 def as_results(fixture: Fixture, results: object, name: str) -> tuple[Array, Array]:
     """The expected results and the given ones, each as `execute` would return them."""
-    seen = view(fixture, name)
-    both = seen.arrays[seen.result], _words(results, seen)
+    seen, words = _in_view(fixture, results, name)
+    both = seen.arrays[seen.result], words
     if name == "registers":
         return both
     expected, actual = (laid_out_plainly(fixture, replace(seen, arrays={**seen.arrays, "D": d})).result for d in both)
